@@ -1,0 +1,23 @@
+"""Bayesian design of experiments."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `lindley --help` does not wait for JAX.
+_HOMES = {
+    "errors": ["InputError", "LindleyError", "NoAnswer"],
+}
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'lindley' has no attribute '{name}'")
+    return getattr(import_module(f"lindley.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,36 @@
+"""Options and output that the commands share."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from lindley.results.base import Result
+
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same answer.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
+Out = Annotated[Path | None, typer.Option(help="Write the table to a .csv, .tsv or .xlsx file.")]
+Report = Annotated[Path | None, typer.Option(help="Write a self-contained HTML report.")]
+TimeLimit = Annotated[
+    float | None, typer.Option(help="Seconds after which to give the best so far.")
+]
+
+
+def deliver(result: Result, as_json: bool, out: Path | None, report: Path | None) -> None:
+    """Print first: a file that cannot be written must not cost the user the answer."""
+    if as_json:
+        print(json.dumps(result.to_dict(), allow_nan=False))
+    else:
+        from rich.console import Console
+
+        from lindley.report.terminal import show
+
+        show(result.blocks(), Console())
+    if out:
+        result.save(out)
+    if report:
+        result.report(report)

@@ -1,0 +1,1 @@
+"""Integration rules, the pair kernel and small linear algebra."""

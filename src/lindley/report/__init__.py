@@ -1,0 +1,1 @@
+"""Showing results: terminal, plots and HTML."""

@@ -1,0 +1,1 @@
+"""Improving a design, given only an objective and a space."""

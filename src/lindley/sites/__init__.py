@@ -1,0 +1,1 @@
+"""Maximum entropy sampling of sites."""

@@ -1,0 +1,1 @@
+"""The problem: factors, priors, models, limits and the study file."""

@@ -18,6 +18,7 @@ MAX_TEXT_BYTES = 200_000_000
 MAX_WORKBOOK_BYTES = 50_000_000  # compressed, so it holds about as much
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 _TOP = 50  # the header lies within this many rows of the start
+_HEAD = 1_000_000  # characters that decide the separator
 _SAMPLE = 20_000  # cells that decide the decimal mark
 
 Row = Sequence[Any]
@@ -77,7 +78,7 @@ def _read_text(path: Path, names: Collection[str]) -> Grid:
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8', or as .xlsx.")
-    head = "\n".join(text.split("\n", _TOP)[:_TOP])
+    head = "\n".join(text[:_HEAD].split("\n", _TOP)[:_TOP])
 
     def merit(separator: str) -> tuple[int, bool]:
         top = _split(head, separator, path)
@@ -113,7 +114,9 @@ def _read_workbook(path: Path, names: Collection[str]) -> Grid:
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
                 for name in book.sheet_names
             }
     except CalamineError as error:

@@ -81,7 +81,7 @@ def _level_indices(sheet: Sheet, j: int, levels: Sequence[str]) -> np.ndarray:
                 if near
                 else f"is not a level. {suggest(text, levels)}"
             )
-            raise sheet.error(texts.index(text), j, f"'{text[:40]}' {problem}")
+            raise sheet.error(texts.index(text), j, f"{text[:40]!r} {problem}")
     return np.array([index[text] for text in texts], dtype=float)
 
 

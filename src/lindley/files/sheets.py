@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -50,7 +51,7 @@ class Sheet:
             try:
                 values[i] = to_number(cells[i], self.decimal_comma)
             except ValueError as problem:
-                raise self.error(i, j, f"'{str(cells[i])[:40]}' {problem}") from None
+                raise self.error(i, j, f"{str(cells[i])[:40]!r} {problem}") from None
         return values if missing_ok else self.complete(values, j)
 
     def complete(self, values: np.ndarray, j: int) -> np.ndarray:
@@ -64,6 +65,8 @@ class Sheet:
             return cells.astype(float)
         if self.decimal_comma:
             cells = ["" if "." in text else text.replace(",", ".") for text in map(str, cells)]
+        with suppress(TypeError, ValueError, OverflowError):
+            return np.fromiter(map(float, cells), float, len(cells))
         values = []
         for cell in cells:
             try:

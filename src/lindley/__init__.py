@@ -8,7 +8,21 @@ __version__ = "0.1.0"
 # Names load on first use, so that `lindley --help` does not wait for JAX.
 _HOMES = {
     "errors": ["InputError", "LindleyError", "NoAnswer"],
-}
+    "study.study": ["Study"],
+    "study.file": ["load"],
+    "study.factors": ["Levels", "Range"],
+    "study.marginals": [
+        "Beta", "Between", "Discrete", "Guess", "LogUniform", "MultiNormal", "TruncatedNormal",
+        "Uniform",
+    ],
+    "study.draws": ["Draws"],
+    "study.families": [
+        "Bernoulli", "Binomial", "Gamma", "LogNormal", "NegativeBinomial", "Normal", "Poisson",
+        "StudentT",
+    ],
+    "study.rivals": ["Rival"],
+    "api.select": ["select"],
+}  # fmt: skip
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted(_MODULE_OF)
 

@@ -4,8 +4,9 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from lindley.errors import InputError
 
@@ -31,6 +32,10 @@ class Control:
     def report(self, stage: str, fraction: float) -> None:
         if self.progress:
             self.progress(stage, fraction)
+
+    def map(self, task: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        """Results in order. Tasks are independent, and can be pickled."""
+        return map(task, items)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from lindley.cli.select import select
 from lindley.errors import LindleyError
 
 app = typer.Typer(
@@ -18,6 +19,9 @@ app = typer.Typer(
 @app.callback()
 def options() -> None:
     pass
+
+
+app.command()(select)
 
 
 def main() -> None:

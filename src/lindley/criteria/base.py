@@ -1,0 +1,70 @@
+"""What a criterion is given, and what it gives back."""
+
+import math
+import zlib
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from lindley.control import Control
+from lindley.errors import InputError, suggest
+from lindley.numerics.rules import RULES
+from lindley.study.factors import is_number
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to compute, as opposed to what."""
+
+    seed: int = 0
+    accuracy: float | None = None  # the standard error wanted; None leaves it to the criterion
+    rule: str = "auto"
+    nodes: int = 20  # for each dimension of a Gauss rule
+    control: Control = field(default_factory=Control)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise InputError(f"The seed must be a whole number, zero or more, not {self.seed}.")
+        if self.accuracy is not None and not (is_number(self.accuracy) and self.accuracy > 0):
+            raise InputError(f"The accuracy must be a positive number, not {self.accuracy}.")
+        if self.rule not in RULES:
+            raise InputError(f"There is no rule '{self.rule}'. {suggest(str(self.rule), RULES)}")
+        if not isinstance(self.nodes, Integral) or not 2 <= self.nodes <= 1000:
+            raise InputError(f"nodes must be a whole number from 2 to 1000, not {self.nodes}.")
+
+    def rng(self, purpose: str, *index: int) -> np.random.Generator:
+        """Each purpose has a stream of its own, so no score uses the draws of a search."""
+        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), *index])
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value, with independent replicates of it and an allowance for numerical bias.
+
+    Replicate r has the same random numbers for every design, which makes differences sharp.
+    """
+
+    value: float
+    method: str
+    replicates: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    bias: float = 0.0
+    interval: tuple[float, float] | None = None  # all that is established, if work stopped short
+    details: dict[str, Any] = field(default_factory=dict)  # further figures, as JSON data
+
+    @property
+    def error(self) -> float:
+        return math.hypot(standard_error(self.replicates), self.bias)
+
+    def minus(self, other: "Estimate") -> tuple[float, float]:
+        """The difference, and its error."""
+        if len(self.replicates) != len(other.replicates) or self.method != other.method:
+            return self.value - other.value, math.hypot(self.error, other.error)
+        noise = standard_error(self.replicates - other.replicates)
+        return self.value - other.value, math.hypot(noise, max(self.bias, other.bias))
+
+
+def standard_error(replicates: np.ndarray) -> float:
+    count = len(replicates)
+    return float(np.std(replicates, ddof=1)) / math.sqrt(count) if count > 1 else 0.0

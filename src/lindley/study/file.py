@@ -1,0 +1,129 @@
+"""The study file: TOML, checked against a schema, and mapped onto `Study`."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from lindley.errors import InputError, suggest
+from lindley.study.factors import Factor, Levels, Range
+from lindley.study.rivals import Rival
+from lindley.study.study import Study
+
+MAX_BYTES = 1_000_000
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class FactorSection(Section):
+    range: list[float] | None = Field(None, min_length=2, max_length=2, description="[low, high]")
+    levels: list[float | str] | None = Field(None, description="The numbers or names allowed")
+    min_gap: float = Field(0, description="The least difference between any two runs")
+    unit: str = ""
+
+
+class DesignSection(Section):
+    runs: int | None = Field(None, description="The number of new runs")
+    criterion: str = Field("shannon", description="What makes a design good")
+    targets: list[str] | str | None = Field(None, description="What is to be learned")
+    local: bool = Field(False, description="Use a Fisher-based criterion at the prior mean")
+    constraints: list[str] | str = Field([], description="Conditions on each run")
+    candidates: str | None = Field(None, description="A table of the runs allowed")
+    max_replicates: int | None = Field(None, description="How often one run may be repeated")
+    existing: str | None = Field(None, description="A table of runs that are already fixed")
+    cost: str | float | None = Field(None, description="The cost of one run, as a formula")
+    budget: float | None = Field(None, description="The most that the new runs may cost")
+
+
+class ModelSections(Section):
+    parameters: dict[str, str | float] = Field({}, description="Priors, and known values")
+    model: dict[str, str | float] = Field({}, description="Quantities, each using earlier names")
+    responses: dict[str, str] = Field({}, description="The distribution of each response")
+
+
+class RivalSection(ModelSections):
+    probability: float = Field(1, description="The prior weight of this model")
+
+
+class StudyFile(ModelSections):
+    """A Lindley study."""
+
+    title: str = ""
+    factors: dict[str, FactorSection] = Field(description="What is set in each run")
+    rivals: dict[str, RivalSection] = Field({}, description="Models to be told apart")
+    design: DesignSection = DesignSection()
+
+
+def load(path: str | Path) -> Study:
+    """Read a study file. Paths inside it are relative to its folder."""
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError("a study file can be 1 MB at most. Is this the right file?")
+        text = content.decode("utf-8-sig")
+        return _build(StudyFile.model_validate(tomllib.loads(text)), path.parent, text)
+    except OSError as error:
+        problem = f"{error.strerror}. Check the path, or write a study with `lindley new`."
+    except UnicodeDecodeError:
+        problem = "this is not UTF-8 text. Save it as UTF-8."
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        problem = f"this is not valid TOML: {error}. Formulas and priors go in double quotes."
+    except ValidationError as error:
+        problem = _explain(error)
+    except InputError as error:
+        problem = str(error)
+    raise InputError(f"{path}: {problem}")
+
+
+def _build(file: StudyFile, folder: Path, text: str) -> Study:
+    return Study(
+        {name: _factor(name, section) for name, section in file.factors.items()},
+        **{name: getattr(file, name) for name in ModelSections.model_fields},
+        rivals={name: Rival(**dict(section)) for name, section in file.rivals.items()},
+        **dict(file.design),
+        title=file.title,
+        folder=folder,
+        text=text,
+    )
+
+
+def _factor(name: str, section: FactorSection) -> Factor:
+    try:
+        if section.range and section.levels is None:
+            return Range(section.range[0], section.range[1], section.min_gap, section.unit)
+        if section.levels is None or section.range:
+            raise InputError("Give either range = [low, high] or levels = [...].")
+        if section.min_gap:
+            raise InputError("min_gap goes with a range. With levels, use max_replicates.")
+        return Levels(section.levels, section.unit)  # type: ignore[arg-type]
+    except InputError as error:
+        raise InputError(f"Factor {name}: {error}") from None
+
+
+def _explain(error: ValidationError) -> str:
+    # A misspelt key also makes the right one missing; the misspelling is the cause.
+    first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    schema = StudyFile.model_json_schema()
+    node: Any = schema
+    path: list[str] = []
+    for key in map(str, first["loc"]):
+        node = node["anyOf"][0] if "anyOf" in node else node
+        node = schema["$defs"][node["$ref"].split("/")[-1]] if "$ref" in node else node
+        keys = node.get("properties", {})
+        if keys and key not in keys:
+            place = f" in [{'.'.join(path)}]" if path else ""
+            return f"unknown key '{key}'{place}. {suggest(key, keys)}"
+        if not (inner := keys.get(key) or node.get("additionalProperties")):
+            break
+        node, path = inner, [*path, key]
+    if first["type"] == "missing":
+        return f"'{'.'.join(path)}' is missing. Add it; `lindley new` writes an example."
+    if first["type"] == "model_type" and path[0] == "factors":
+        return f"write the factor as {path[-1]} = {{ range = [0, 1] }} or {{ levels = [1, 2] }}."
+    expected = first["msg"].replace("Input should", "should").split(" or instance")[0]
+    return f"{'.'.join(path)} = {str(first['input'])[:60]}: {expected[0].lower()}{expected[1:]}."

@@ -1,0 +1,225 @@
+"""The prior of one parameter, or of a few together, as a map from standard normal coordinates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from lindley.errors import InputError
+from lindley.study.arrays import Array, library
+from lindley.study.factors import is_number
+
+
+class Marginal:
+    """Equal ones hash alike, so that compiled code is reused. Arrays end in an axis of `size`."""
+
+    size = 1
+    standard = True  # the coordinates are standard normal
+
+    def values(self, z: Array) -> Array:
+        """The parameters at coordinates z, in NumPy or JAX."""
+        raise NotImplementedError
+
+    def latent(self, uniforms: np.ndarray) -> np.ndarray:
+        return special.ndtri(uniforms)
+
+    def log_density(self, z: Array) -> Array:
+        return -0.5 * (z**2 + np.log(2 * np.pi)).sum(-1)
+
+    def nodes(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """A Gauss rule for each coordinate: its nodes, and weights that sum to one."""
+        z, weights = special.roots_hermitenorm(count)
+        return [(z, weights / weights.sum())] * self.size
+
+    @property
+    def mean(self) -> np.ndarray:
+        z, weights = self.nodes(100)[0]
+        return weights @ self.values(np.repeat(z[:, None], self.size, axis=1))
+
+
+def _require(condition: Any, usage: str) -> None:
+    if not condition:
+        raise InputError(f"This prior is impossible: {usage}.")
+
+
+def _numbers(values: Any, usage: str) -> np.ndarray:
+    try:
+        array = np.array(values, float)
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    _require(array.size and np.isfinite(array).all(), usage)
+    return array
+
+
+@dataclass(frozen=True)
+class Gaussian(Marginal):
+    """What `Normal` and `LogNormal` become as priors."""
+
+    centre: float
+    sd: float
+    log: bool = False
+
+    def values(self, z: Array) -> Array:
+        return library(z).exp(self.centre + self.sd * z) if self.log else self.centre + self.sd * z
+
+
+@dataclass(frozen=True)
+class Uniform(Marginal):
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        ordered = is_number(self.low) and is_number(self.high) and self.low < self.high
+        _require(ordered, "it needs two finite limits, the lower first")
+
+    def values(self, z: Array) -> Array:
+        return self.low + (self.high - self.low) * library(z).ndtr(z)
+
+    def nodes(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        nodes, weights = special.roots_sh_legendre(count)
+        return [(special.ndtri(nodes), weights)]
+
+
+@dataclass(frozen=True)
+class LogUniform(Uniform):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require(self.low > 0, "loguniform needs positive limits")
+
+    def values(self, z: Array) -> Array:
+        return self.low * (self.high / self.low) ** library(z).ndtr(z)
+
+
+@dataclass(frozen=True)
+class Guess(Marginal):
+    """Unknown, with a best guess only. It serves the Fisher-based criteria."""
+
+    value: float
+
+    def __post_init__(self) -> None:
+        _require(is_number(self.value), "a guess is one finite number")
+
+    def values(self, z: Array) -> Array:
+        return self.value + 0 * z
+
+    def nodes(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(np.zeros(1), np.ones(1))]
+
+
+@dataclass(frozen=True, init=False)
+class Discrete(Marginal):
+    """Values, or rows of values, with relative weights. The first coordinate picks one."""
+
+    atoms: tuple[tuple[float, ...], ...]
+    weights: tuple[float, ...]
+
+    def __init__(self, values: Sequence[Any], weights: Sequence[float] | None = None) -> None:
+        usage = "discrete needs a list of values, and as many weights, none negative"
+        atoms = _numbers(values, usage)
+        _require(atoms.ndim in (1, 2), usage)
+        mass = np.ones(len(atoms)) if weights is None else _numbers(weights, usage)
+        _require(mass.shape == (len(atoms),) and mass.min() >= 0 and mass.sum() > 0, usage)
+        rows = atoms.reshape(len(atoms), -1)[mass > 0]
+        rows, group = np.unique(rows, axis=0, return_inverse=True)
+        merged = np.bincount(group.ravel(), mass[mass > 0]) / mass.sum()
+        vars(self).update(atoms=tuple(map(tuple, rows)), weights=tuple(merged), size=rows.shape[1])
+
+    def values(self, z: Array) -> Array:
+        xp, edges = library(z), special.ndtri(np.cumsum(self.weights)[:-1])
+        return xp.asarray(np.array(self.atoms))[xp.searchsorted(edges, z[..., 0])]
+
+    def nodes(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        weights = np.array(self.weights)
+        first = special.ndtri(np.cumsum(weights) - weights / 2), weights
+        return [first, *[(np.zeros(1), np.ones(1))] * (self.size - 1)]
+
+
+@dataclass(frozen=True, init=False)
+class MultiNormal(Marginal):
+    """Correlated normals. `correlation` is a matrix, or one number for every pair."""
+
+    means: tuple[float, ...]
+    root: tuple[tuple[float, ...], ...]
+
+    def __init__(self, means: Sequence[float], sds: Sequence[float], correlation: Any) -> None:
+        usage = (
+            "multinormal needs a list of means, a list of positive standard deviations, and a "
+            "symmetric, positive definite matrix of correlations"
+        )
+        centre, sd, matrix = (_numbers(array, usage) for array in (means, sds, correlation))
+        size = centre.size
+        if not matrix.ndim:
+            matrix = matrix + (1 - matrix) * np.eye(size)
+        _require(centre.shape == sd.shape == (size,) and matrix.shape == (size, size), usage)
+        _require(np.allclose(matrix, matrix.T) and np.allclose(np.diag(matrix), 1), usage)
+        _require(sd.min() > 0 and np.linalg.eigvalsh(matrix)[0] > 1e-14, usage)
+        root = sd[:, None] * np.linalg.cholesky(matrix)
+        vars(self).update(means=tuple(centre), root=tuple(map(tuple, root)), size=size)
+
+    def values(self, z: Array) -> Array:
+        return np.array(self.means) + z @ np.array(self.root).T
+
+
+class Quantiles(Marginal):
+    """Any continuous SciPy distribution. JAX needs derivatives, so its quantiles are a spline."""
+
+    _KNOTS = np.linspace(-7, 7, 1401)
+
+    def __init__(self, distribution: Any) -> None:
+        self.distribution = distribution
+        quantile = getattr(distribution, "ppf", None) or distribution.icdf
+        self.table = np.asarray(quantile(special.ndtr(self._KNOTS)), float)
+        usable = self.table.shape == self._KNOTS.shape and np.isfinite(self.table).all()
+        _require(usable and np.ptp(self.table) > 0, "check the distribution's arguments")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Quantiles) and np.array_equal(self.table, other.table)
+
+    def __hash__(self) -> int:
+        return hash(self.table.tobytes())
+
+    @cached_property
+    def _cubics(self) -> np.ndarray:
+        from scipy.interpolate import PchipInterpolator
+
+        return PchipInterpolator(self._KNOTS, self.table).c
+
+    def values(self, z: Array) -> Array:
+        xp, knots = library(z), self._KNOTS
+        z = xp.clip(z, knots[0], knots[-1])
+        piece = xp.clip(((z - knots[0]) / (knots[1] - knots[0])).astype(int), 0, len(knots) - 2)
+        a, b, c, d = (xp.asarray(row)[piece] for row in self._cubics)
+        step = z - xp.asarray(knots)[piece]
+        return ((a * step + b) * step + c) * step + d
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.array([self.distribution.mean()], float)
+
+
+def Beta(a: float, b: float) -> Quantiles:
+    from scipy import stats
+
+    _require(is_number(a) and is_number(b) and min(a, b) > 0, "beta needs positive a and b")
+    return Quantiles(stats.beta(a, b))
+
+
+def TruncatedNormal(
+    mean: float, sd: float, low: float = -np.inf, high: float = np.inf
+) -> Quantiles:
+    from scipy import stats
+
+    usage = "truncated_normal needs a positive standard deviation, and low below high"
+    _require(is_number(mean) and is_number(sd) and sd > 0 and low < high, usage)
+    return Quantiles(stats.truncnorm((low - mean) / sd, (high - mean) / sd, mean, sd))
+
+
+def Between(low: float, high: float, probability: float = 0.9) -> Gaussian:
+    """A plausible range: lognormal if both limits are positive, and otherwise normal."""
+    _require(is_number(low) and is_number(high) and low < high, "put the lower limit first")
+    _require(0 < probability < 1, "the probability must be above 0% and below 100%")
+    ends = np.log([low, high]) if low > 0 else np.array([low, high])
+    return Gaussian(ends.mean(), np.ptp(ends) / 2 / special.ndtri(0.5 + probability / 2), low > 0)

@@ -1,0 +1,214 @@
+"""The distribution of all the data of a design, given the parameters."""
+
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lindley.errors import InputError, suggest
+from lindley.study.arrays import Array, library, to_numpy
+from lindley.study.dependence import dependence
+from lindley.study.factors import Category, Factor, decode, describe, settings
+from lindley.study.families import FAMILIES, Family
+from lindley.study.formula import FUNCTIONS, Formula, Scope
+
+Data = tuple[Family, ...]  # one for each response
+
+
+class Model:
+    """Subclasses give `run`, or `predict` and `slopes`. Models with one `key` share compiled code.
+
+    theta is (draws, p), runs are (n, factors), and the fields of a prediction are (draws, n).
+    """
+
+    responses: tuple[str, ...]
+    cost = 2e-8  # rough seconds for one draw at one run; searches plan their effort by it
+    smooth = True  # it has derivatives with respect to the factors
+
+    def __init__(
+        self, factors: Mapping[str, Factor], unknown: Iterable[str], known: Mapping[str, float]
+    ) -> None:
+        self.factors, self.unknown, self.known = dict(factors), tuple(unknown), dict(known)
+        self.quantities: dict[str, Formula] = {}
+        self.key: Hashable = np.random.default_rng().bytes(16)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self.key == other.key
+
+    def run(self, names: dict[str, Any]) -> Data:
+        """The responses of one run, given the parameters and factors by name."""
+        raise NotImplementedError
+
+    def names(self, theta: Iterable[Array], x: Iterable[Array]) -> dict[str, Any]:
+        return self.known | dict(zip(self.unknown, theta, strict=True)) | settings(self.factors, x)
+
+    def _one(self, theta: Iterable[Array], x: Array) -> Data:
+        data = self.run(self.names(theta, x))
+        return jax.tree.map(lambda field: jnp.asarray(field, float).reshape(()), data)
+
+    def predict(self, theta: Array, runs: Array) -> Data:
+        """Traceable, and unchecked."""
+        across_draws = jax.vmap(jax.vmap(self._one, (None, 0)), (0, None), axis_size=len(theta))
+        return across_draws(tuple(theta.T), tuple(runs.T))
+
+    def slopes(self, theta: Array, runs: Array) -> tuple[Data, Data]:
+        """The prediction, and its derivatives by theta with fields (p, draws, n). Traceable."""
+
+        def one(parameters: tuple[Array, ...], x: Array) -> tuple[Data, Data]:
+            data, pull = jax.vjp(lambda *values: self._one(values, x), *parameters)
+            fields, tree = jax.tree.flatten(data)
+            units = np.eye(len(fields))
+            rows = [
+                jnp.stack(pull(tree.unflatten(unit)) if varies else [0.0] * len(parameters))
+                for unit, varies in zip(units, jax.tree.leaves(self.varies), strict=True)
+            ]
+            return data, tree.unflatten(rows)
+
+        across_runs = jax.vmap(one, (None, 0), (0, 1))
+        return jax.vmap(across_runs, (0, None), (0, 1))(tuple(theta.T), tuple(runs.T))
+
+    def forward_slopes(self, theta: Array, runs: Array) -> tuple[Data, Data]:
+        """`slopes` from `predict` alone, in forward mode."""
+
+        def along(direction: Array) -> tuple[Data, Data]:
+            step = jnp.broadcast_to(direction, theta.shape)
+            return jax.jvp(lambda moved: self.predict(moved, runs), (theta,), (step,))
+
+        return jax.vmap(along, out_axes=(None, 0))(jnp.eye(theta.shape[1]))
+
+    def compute(self, theta: np.ndarray, runs: np.ndarray) -> Data:
+        """The prediction in NumPy, unchecked."""
+        return to_numpy(_predict(self, theta, runs))
+
+    def __call__(self, theta: np.ndarray, runs: np.ndarray) -> Data:
+        """The prediction in NumPy. One that is not a distribution is an error that says where."""
+        data = self.compute(theta, runs)
+        for name, family in zip(self.responses, data, strict=True):
+            for rule, values, valid in family.rules():
+                if not valid.all():
+                    i, j = np.argwhere(~valid)[0]
+                    found = "" if values is None else f", but is {values[i, j]:.6g}"
+                    raise InputError(
+                        f"Response {name}: {rule}{found.replace('nan', 'NaN')} "
+                        f"{self.place(theta[i], runs[j])}. Change the model, or narrow the "
+                        "factor's range or the prior."
+                    )
+        return data
+
+    def place(self, theta: np.ndarray, run: np.ndarray) -> str:
+        parameters = describe(dict(zip(self.unknown, theta, strict=True)))
+        return f"at the run {describe(decode(self.factors, run))} with {parameters}"
+
+    @property
+    def _example(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.ones((1, len(self.unknown))), np.zeros((1, len(self.factors)))
+
+    @cached_property
+    def varies(self) -> Data:
+        """For each field of each response, whether the parameters enter it."""
+        return dependence(self.predict, self._example, 0)
+
+    @cached_property
+    def linear(self) -> bool:
+        """Whether every field is affine in the parameters."""
+        curved = dependence(lambda *at: self.slopes(*at)[1], self._example, 0)
+        return not any(jax.tree.leaves(curved))
+
+
+_predict = jax.jit(lambda model, theta, runs: model.predict(theta, runs), static_argnums=0)
+
+
+class FormulaModel(Model):
+    def define(
+        self,
+        quantities: Mapping[str, Any],
+        responses: Mapping[str, str],
+        states: Iterable[str] = (),
+    ) -> "FormulaModel":
+        """`states` are further names, which a subclass supplies to `run`."""
+        defined = {*self.factors, *self.unknown, *self.known, *states}
+        for name, text in quantities.items():
+            if name in defined:
+                raise InputError(f"'{name}' is defined twice. Rename the one in [model].")
+            self.quantities[name] = Formula(str(text), f"Quantity {name}")
+            self.quantities[name].require(defined)
+            defined.add(name)
+        self.responses = tuple(responses)
+        self.formulas = [
+            Formula(str(text), f"Response {name}", {**FUNCTIONS, **FAMILIES})
+            for name, text in responses.items()
+        ]
+        for formula in self.formulas:
+            formula.require(defined)
+        self.key = repr((self.factors, self.unknown, self.known, quantities, responses))
+        return self
+
+    def run(self, names: dict[str, Any]) -> Data:
+        scope = Scope(names)
+        for name, formula in self.quantities.items():
+            scope[name] = formula.evaluate(scope)
+        data = tuple(formula.evaluate(scope) for formula in self.formulas)
+        for formula, family in zip(self.formulas, data, strict=True):
+            if not isinstance(family, Family):
+                raise formula.error('is not a distribution. Write, say, "normal(mean, 0.1)".')
+            if any(isinstance(a, str | tuple | Category | Family) for a in family.arrays):
+                raise formula.error(
+                    'needs numbers for arguments. Use a categorical factor as (site == "arm").'
+                )
+        return data
+
+    def compute(self, theta: np.ndarray, runs: np.ndarray) -> Data:
+        data = self.run(self.names(theta.T[..., None], runs.T))
+        return jax.tree.map(partial(np.broadcast_to, shape=(len(theta), len(runs))), data)
+
+
+def by_name(function: Callable[..., Any], known: Iterable[str], label: str) -> Callable[..., Any]:
+    """Wrap a user's function to take a dict of all names, and pass it those that it asks for."""
+    known, wanted = list(known), []
+    for name, argument in inspect.signature(function).parameters.items():
+        if argument.kind is argument.VAR_KEYWORD:
+            wanted = known
+        elif name in known:
+            wanted.append(name)
+        elif argument.default is argument.empty:
+            raise InputError(
+                f"{label} takes '{name}', which is not defined. {suggest(name, known)}"
+            )
+    return lambda names: function(**{name: names[name] for name in wanted})
+
+
+def as_responses(returned: Any) -> dict[str, Family]:
+    """A function may return one distribution, several, or a dict of them by name."""
+    if isinstance(returned, tuple | list):
+        returned = {f"y{i + 1}": family for i, family in enumerate(returned)}
+    named = dict(returned) if isinstance(returned, Mapping) else {"y": returned}
+    if not named or not all(isinstance(family, Family) for family in named.values()):
+        raise InputError(
+            "The model must return a distribution, such as ly.Normal(mean, 0.1), or a dict of them."
+        )
+    if any(library(a).size(a) != 1 for family in named.values() for a in family.arrays):
+        raise InputError(
+            "The model is called for one run, and each distribution takes single numbers. "
+            "For several responses, return a dict of distributions."
+        )
+    return named
+
+
+class FunctionModel(Model):
+    def define(self, function: Callable[..., Any]) -> "FunctionModel":
+        """Raises whatever the function raises when JAX traces it."""
+        self.function = by_name(function, [*self.factors, *self.unknown, *self.known], "The model")
+        jax.eval_shape(self.predict, *self._example)
+        return self
+
+    def run(self, names: dict[str, Any]) -> Data:
+        named = as_responses(self.function(names))
+        self.responses = tuple(named)
+        return tuple(named.values())

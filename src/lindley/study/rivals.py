@@ -1,0 +1,76 @@
+"""Rival models as one model, in which a discrete parameter says which is true."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from lindley.errors import InputError
+from lindley.study.arrays import Array, library
+from lindley.study.factors import is_number
+from lindley.study.marginals import Discrete
+from lindley.study.model import Data, Model
+from lindley.study.prior import Prior
+
+
+@dataclass(frozen=True)
+class Rival:
+    """One of the models that may be true. It also sees the study's own parameters and quantities."""
+
+    parameters: Mapping[Any, Any] = field(default_factory=dict)
+    model: Any = None
+    responses: Mapping[str, str] | None = None
+    probability: float = 1.0  # relative to the others
+    ode: Any = None
+
+
+class RivalModels(Model):
+    """theta holds `model`, then the shared parameters, then each rival's own as `rival.name`."""
+
+    def define(self, models: dict[str, Model], shared: tuple[str, ...]) -> "RivalModels":
+        self.models, first = models, next(iter(models.values()))
+        self.columns = [
+            [
+                self.unknown.index(name if name in shared else f"{rival}.{name}")
+                for name in own.unknown
+            ]
+            for rival, own in models.items()
+        ]
+        kinds = {(own.responses, jax.tree.structure(own.varies)) for own in models.values()}
+        if len(kinds) > 1:
+            raise InputError(
+                "Rival models must have the same responses, in the same order and of the same "
+                "families. Change only their arguments."
+            )
+        self.responses = first.responses
+        self.cost = sum(own.cost for own in models.values())
+        self.smooth = all(own.smooth for own in models.values())
+        self.key = (self.unknown, *(own.key for own in models.values()))
+        return self
+
+    def _choose(self, predict: Callable[[Model, Array], Data], theta: Array) -> Data:
+        pairs = zip(self.models.values(), self.columns, strict=True)
+        each = [predict(own, theta[:, np.array(columns, int)]) for own, columns in pairs]
+        true = [theta[:, :1] == index for index in range(len(each))]
+        return jax.tree.map(lambda *fields: library(*fields).select(true, fields), *each)
+
+    def predict(self, theta: Array, runs: Array) -> Data:
+        return self._choose(lambda own, columns: own.predict(columns, runs), theta)
+
+    def compute(self, theta: np.ndarray, runs: np.ndarray) -> Data:
+        return self._choose(lambda own, columns: own.compute(columns, runs), theta)
+
+    def slopes(self, theta: Array, runs: Array) -> tuple[Data, Data]:
+        return self.forward_slopes(theta, runs)
+
+
+def joint_prior(shared: Prior, rivals: Mapping[str, Rival], priors: Mapping[str, Prior]) -> Prior:
+    weights = [rival.probability for rival in rivals.values()]
+    if len(weights) < 2 or not all(is_number(weight) and weight > 0 for weight in weights):
+        raise InputError("List at least two rival models, each with a positive probability.")
+    names = [f"{rival}.{name}" for rival, prior in priors.items() for name in prior.names]
+    parts = [part for prior in priors.values() for part in prior.parts]
+    which = Discrete(range(len(weights)), weights)
+    return Prior(("model", *shared.names, *names), (which, *shared.parts, *parts))

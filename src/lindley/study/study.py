@@ -1,0 +1,189 @@
+"""A study states the problem: factors, prior, model, and what is wanted of the design."""
+
+import copy
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lindley.errors import InputError
+from lindley.files.sheets import Source
+from lindley.study.arrays import precise
+from lindley.study.constraints import Constraint, RunFunction
+from lindley.study.factors import Factor, Levels, Range, is_number
+from lindley.study.model import FormulaModel, FunctionModel, Model
+from lindley.study.prior import Prior, read_parameters
+from lindley.study.rivals import Rival, RivalModels, joint_prior
+from lindley.study.space import Space, read_runs
+from lindley.study.surfaces import expand_surfaces
+from lindley.study.targets import Targets
+
+MAX_RUNS, MAX_PARAMETERS, MAX_FACTORS = 5_000, 300, 100
+
+
+@dataclass(eq=False, repr=False)
+class Study:
+    """The sections of a study file, as arguments.
+
+    `model` is a function of factors and parameters that returns a distribution; or one formula for
+    the response; or, beside `responses`, a dict of named quantities.
+    """
+
+    factors: Mapping[str, Factor]
+    parameters: Mapping[Any, Any] = field(default_factory=dict)
+    model: Any = None
+    responses: Mapping[str, str] | None = None
+    _: KW_ONLY
+    ode: Any = None
+    rivals: Mapping[str, Rival] | None = None
+    runs: int | None = None
+    criterion: Any = "shannon"
+    targets: Any = None
+    local: bool = False
+    constraints: Sequence[Any] = ()
+    candidates: Source = None
+    max_replicates: int | None = None
+    existing: Source = None
+    cost: Any = None
+    budget: float | None = None
+    title: str = ""
+    folder: Path = Path()  # where relative paths start
+    text: str = ""  # the study file, if there is one
+
+    # What the rest of the package works with.
+    prior: Prior = field(init=False)
+    likelihood: Model = field(init=False)
+    space: Space = field(init=False)
+    goal: Targets | None = field(init=False)  # None for all the parameters
+    done: np.ndarray = field(init=False)  # the existing runs, which count in the criterion
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.factors, Mapping) or not 0 < len(self.factors) <= MAX_FACTORS:
+            raise InputError(f"A study needs from 1 to {MAX_FACTORS} factors, by name.")
+        for name, factor in self.factors.items():
+            if not isinstance(factor, Range | Levels):
+                raise InputError(f"Factor {name} must be ly.Range(low, high) or ly.Levels([...]).")
+        with precise():
+            self.prior, self.likelihood = self._rival_models() if self.rivals else self._model(self)
+            if not self.prior.names:
+                raise InputError(
+                    'Nothing is unknown. Give a parameter a prior, like "normal(0, 1)".'
+                )
+            self.space = self._space()
+        self.done = self.space.taken
+        self._settle()
+
+    def __repr__(self) -> str:
+        return (
+            f"Study({self.title!r}, factors={list(self.factors)}, "
+            f"unknown={list(self.prior.names)}, responses={list(self.likelihood.responses)})"
+        )
+
+    def asking(self, **changes: Any) -> "Study":
+        """A copy with other runs, criterion, targets or local. None leaves one as it is."""
+        study = copy.copy(self)
+        vars(study).update({name: value for name, value in changes.items() if value is not None})
+        study._settle()
+        return study
+
+    def _settle(self) -> None:
+        for name, count in {"runs": self.runs, "max_replicates": self.max_replicates}.items():
+            whole = isinstance(count, Integral) and not isinstance(count, bool)
+            if count is not None and not (whole and 1 <= count <= MAX_RUNS):
+                raise InputError(
+                    f"{name} must be a whole number from 1 to {MAX_RUNS:,}, not {count}."
+                )
+        wanted = "model" if self.rivals and self.targets is None else self.targets
+        everything = self.rivals and isinstance(wanted, list | tuple) and "parameters" in wanted
+        self.goal = Targets(wanted, self.likelihood) if wanted and not everything else None
+
+    def _model(self, own: "Study | Rival") -> tuple[Prior, Model]:
+        model, responses, parameters = (
+            own.model,
+            own.responses,
+            {**self.parameters, **own.parameters},
+        )
+        if isinstance(model, str):
+            model, responses = None, {"y": model}
+        if callable(model):
+            prior, known = self._read(parameters)
+            return prior, function_model(self.factors, prior, known, model)
+        responses = responses or self.responses
+        if not responses:
+            raise InputError('The study has no response. Add one, like y = "normal(a + b*x, 1)".')
+        shared = self.model if isinstance(self.model, Mapping) else {}
+        quantities = {**shared, **(model or {})}
+        parameters, quantities, responses = expand_surfaces(
+            self.factors, parameters, quantities, responses
+        )
+        prior, known = self._read(parameters)
+        return prior, FormulaModel(self.factors, prior.names, known).define(quantities, responses)
+
+    def _read(self, parameters: Mapping[Any, Any]) -> tuple[Prior, dict[str, float]]:
+        if len(parameters) > 10 * MAX_PARAMETERS:
+            raise InputError(f"A study can have {MAX_PARAMETERS} unknown parameters at most.")
+        prior, known = read_parameters(parameters, self.folder)
+        if len(prior.names) > MAX_PARAMETERS:
+            raise InputError(f"A study can have {MAX_PARAMETERS} unknown parameters at most.")
+        for name, count in Counter([*self.factors, *prior.names, *known]).items():
+            if count > 1:
+                raise InputError(
+                    f"'{name}' is defined twice among factors and parameters. Rename one."
+                )
+            if not str(name).isidentifier():
+                raise InputError(
+                    f"'{name}' cannot be a name. Use letters, digits and underscores, a letter first."
+                )
+        return prior, known
+
+    def _rival_models(self) -> tuple[Prior, Model]:
+        assert self.rivals
+        shared, known = self._read(self.parameters)
+        priors, models = {}, {}
+        for name, rival in self.rivals.items():
+            for twice in {"model", *self.parameters} & set(rival.parameters):
+                raise InputError(
+                    f"Rival {name}: the name '{twice}' is taken. Rename the parameter."
+                )
+            try:
+                prior, models[name] = self._model(rival)
+            except InputError as error:
+                raise InputError(f"Rival {name}: {error}") from None
+            priors[name] = Prior(prior.names[len(shared.names) :], prior.parts[len(shared.parts) :])
+        prior = joint_prior(shared, self.rivals, priors)
+        return prior, RivalModels(self.factors, prior.names, known).define(models, shared.names)
+
+    def _space(self) -> Space:
+        factors, known = self.factors, self.likelihood.known
+        uniforms = np.random.default_rng(0).random((len(factors), 256))
+        box = np.column_stack(
+            [f.spread(u) for f, u in zip(factors.values(), uniforms, strict=True)]
+        )
+        single = isinstance(self.constraints, str) or callable(self.constraints)
+        conditions = [self.constraints] if single else self.constraints
+        if self.budget is not None and not (is_number(self.budget) and self.budget > 0):
+            raise InputError(f"The budget must be a positive number, not {self.budget}.")
+
+        def table(source: Source, inside: bool) -> np.ndarray:
+            path = self.folder / source if isinstance(source, str | Path) else source
+            return read_runs(factors, path, inside)[0]
+
+        return Space(
+            factors,
+            taken=box[:0] if self.existing is None else table(self.existing, inside=False),
+            constraints=tuple(Constraint(given, factors, known, box) for given in conditions),
+            candidates=None if self.candidates is None else table(self.candidates, inside=True),
+            max_replicates=self.max_replicates,
+            cost=None if self.cost is None else RunFunction(self.cost, "Cost", factors, known),
+            budget=self.budget,
+        )
+
+
+def function_model(
+    factors: Mapping[str, Factor], prior: Prior, known: Mapping[str, float], function: Any
+) -> Model:
+    return FunctionModel(factors, prior.names, known).define(function)

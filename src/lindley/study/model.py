@@ -27,6 +27,7 @@ class Model:
 
     responses: tuple[str, ...]
     cost = 2e-8  # rough seconds for one draw at one run; searches plan their effort by it
+    precision = 1e-13  # the relative size of noise in `slopes`
     smooth = True  # it has derivatives with respect to the factors
 
     def __init__(

@@ -64,6 +64,10 @@ class Family:
         """
         raise NotImplementedError
 
+    def prediction(self) -> Array:
+        """What a fitted model is used to predict."""
+        return vars(self)["mean"]
+
     def stabilised(self) -> tuple[Array, Array]:
         """The mean and sd of a normal response that is as informative: smooth, for searching."""
         raise NotImplementedError

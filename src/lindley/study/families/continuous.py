@@ -141,6 +141,9 @@ class Gamma(Family):
             "shape": xp.sqrt(xp.polygamma(1, shape) - 1 / shape) * slope.shape,
         }
 
+    def prediction(self) -> Array:
+        return self.shape / self.rate
+
     def stabilised(self) -> tuple[Array, Array]:
         return library(*self.arrays).log(self.shape / self.rate), self.shape**-0.5
 

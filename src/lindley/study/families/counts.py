@@ -56,6 +56,9 @@ class Binomial(Family):
         root_odds = xp.exp(self.logit / 2)
         return {"logit": xp.sqrt(self.trials) / (root_odds + 1 / root_odds) * slope.logit}
 
+    def prediction(self) -> Array:
+        return library(self.logit).expit(self.logit)
+
     def stabilised(self) -> tuple[Array, Array]:
         xp = library(*self.arrays)
         angle = xp.arctan(xp.exp(xp.clip(self.logit, -60, 60) / 2))
@@ -99,6 +102,9 @@ class Poisson(Family):
 
     def whiten(self, slope: Self) -> dict[str, Array]:
         return {"rate": slope.rate / self.rate**0.5}
+
+    def prediction(self) -> Array:
+        return self.rate
 
     def stabilised(self) -> tuple[Array, Array]:
         return 2 * self.rate**0.5, library(self.rate).ones_like(self.rate)

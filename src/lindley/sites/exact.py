@@ -1,0 +1,123 @@
+"""Branch and bound: a proof of the best subset, or the gap that remains."""
+
+import heapq
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from lindley.control import Control
+from lindley.sites.bounds import TOLERANCE, Solved, Start, memberships, tighten
+from lindley.sites.covariance import NONE, Covariance
+from lindley.sites.relaxations import RELAXATIONS, Plane, hadamard
+
+_ITERATIONS = 8  # a node starts from its parent's memberships, so a few are enough
+_ROOT_ITERATIONS = 100
+_RIVAL = 1.5  # a relaxation is dropped from a branch once its gap is this many times the least
+_MAX_OPEN = 10_000_000  # nodes times sites; past this the search goes depth first, to spare memory
+
+
+class Node(NamedTuple):
+    """The subsets that hold all of `inside`, and take their other sites from `free`."""
+
+    bound: float
+    inside: np.ndarray
+    free: np.ndarray
+    starts: dict[str, Start]  # over `free`, for each relaxation still in use
+
+
+class Tree:
+    def __init__(self, covariance: Covariance, best: np.ndarray, control: Control) -> None:
+        self.covariance, self.control = covariance.stored(), control
+        self.best, self.value = best, covariance.value(best)
+        self.discarded = -np.inf  # the highest bound of all that was cut off
+        self.nodes = 0
+
+    def search(self, bound: float) -> float:
+        """Improve `best` and the given upper bound, until they meet or time runs out."""
+        n, order, first_gap = len(self.covariance), count(), bound - self.value
+        root = Node(bound, NONE, np.arange(n), dict.fromkeys(RELAXATIONS, Start(np.zeros(n))))
+        heap = [(-bound, next(order), root)]
+        stack: list[Node] = []
+        while (heap or stack) and not self.control.expired:
+            node = stack.pop() if stack else heapq.heappop(heap)[2]
+            if self._hopeless(node.bound):
+                continue
+            if not stack and self.nodes % 16 == 0:
+                gap = node.bound - self.value
+                self.control.report(f"Proving: gap {gap:.4f}", 1 - gap / first_gap)
+            for child in self._branch(node):
+                if len(heap) * n < _MAX_OPEN and not stack:
+                    heapq.heappush(heap, (-child.bound, next(order), child))
+                else:
+                    stack.append(child)
+        waiting = [node.bound for node in stack] + [entry[2].bound for entry in heap[:1]]
+        return max(self.value, self.discarded, *waiting)
+
+    def _hopeless(self, bound: float) -> bool:
+        if hopeless := bound <= self.value + TOLERANCE:
+            self.discarded = max(self.discarded, bound)
+        return hopeless
+
+    def _offer(self, *parts: np.ndarray) -> None:
+        sites = np.concatenate(parts)
+        if (value := self.covariance.value(sites)) > self.value:
+            self.best, self.value = sites, value
+
+    def _branch(self, node: Node) -> list[Node]:
+        self.nodes += 1
+        size, base = len(self.best) - len(node.inside), self.covariance.value(node.inside)
+        if base == -np.inf or size < 0:
+            return []
+        rest = self.covariance.given(node.inside, node.free)
+        (useful,) = np.nonzero(rest.variances > rest.negligible)
+        free, variances = node.free[useful], rest.variances[useful]
+        if size <= 1 or size >= len(free):
+            if size <= len(free):
+                self._offer(node.inside, free[np.argsort(-variances)[:size]])
+            return []
+        matrix, planes = rest.block(useful, useful), [hadamard(variances)]
+        solved: dict[str, Solved] = {}
+        iterations = _ITERATIONS if self.nodes > 1 else _ROOT_ITERATIONS
+        bound = min(node.bound, base + planes[0].bound(size))
+        for name, start in node.starts.items():
+            if bound <= self.value + TOLERANCE:
+                break
+            relaxation, target = RELAXATIONS[name](matrix, size), self.value - base + TOLERANCE
+            if relaxation and (
+                found := tighten(
+                    relaxation, size, start.on(useful), iterations, target, self.control
+                )
+            ):
+                solved[name], bound = found, min(bound, base + found.bound)
+                planes.append(found.plane)
+        if self._hopeless(bound):
+            return []
+
+        ranked = sorted(solved, key=lambda name: solved[name].bound)
+        gaps = {name: base + solved[name].bound - self.value for name in ranked}
+        starts = {k: solved[k].end for k in ranked if gaps[k] <= _RIVAL * gaps[ranked[0]]}
+        x = memberships(solved[ranked[0]].end.logits if ranked else np.log(variances), size)
+        self._offer(node.inside, free[np.argsort(-x)[:size]])
+
+        if_in, if_out = base + np.min([_forced(plane, size) for plane in planes], 0)
+        must, barred = if_out <= self.value + TOLERANCE, if_in <= self.value + TOLERANCE
+        self._hopeless(np.concatenate([if_out[must], if_in[barred], [-np.inf]]).max())
+        if (must & barred).any():
+            return []
+        inside, undecided = np.concatenate([node.inside, free[must]]), ~(must | barred)
+        children = [(bound, inside)]
+        if undecided.any():
+            # A doubtful site that leans in: leaving it out costs much, and taking it settles much.
+            j = np.argmax(np.where(undecided, x * x * (1 - x), -1))
+            undecided[j] = False
+            children = [(if_out[j], inside), (if_in[j], np.append(inside, free[j]))]
+        starts = {name: start.on(undecided) for name, start in starts.items()}
+        return [Node(min(bound, own), sites, free[undecided], starts) for own, sites in children]
+
+
+def _forced(plane: Plane, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The plane's bound if each site in turn is forced in, and if it is forced out."""
+    first_out, last_in = np.sort(plane.scores)[[-size - 1, -size]]
+    bound = plane.bound(size)
+    return bound - (last_in - plane.scores).clip(0), bound - (plane.scores - first_out).clip(0)

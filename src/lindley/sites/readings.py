@@ -1,0 +1,137 @@
+"""Sites from past readings: one row for each time, one column for each site, with gaps."""
+
+import re
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from lindley.control import Control
+from lindley.errors import InputError
+from lindley.files.arrays import behead, counts_rows, holds_labels, is_text, is_whole, load_block
+from lindley.files.sheets import Sheet, Source
+from lindley.sites.covariance import RESOLUTION, Covariance, first_twins
+from lindley.sites.network import Name, Network, listed
+
+MAX_SITES = 5000
+MIN_READINGS = 3
+_TIME = re.compile(
+    r"(?i)(date|time|date.?time|time.?stamp|day|week|month|year|hour|minute|doy|t|index|id|row|obs"
+    r"|sample|run|datum|fecha|unnamed: 0)([\s_]*(\(.*\)|\[.*\]|utc|gmt|local))?"
+)
+_EFFORT = 3e11  # multiplications spent on filling gaps
+_REFERENCES = (
+    "Ledoit and Wolf (2004). A well-conditioned estimator for large-dimensional covariance "
+    "matrices. Journal of Multivariate Analysis 88.",
+    "Schneider (2001). Analysis of incomplete climate data. Journal of Climate 14.",
+)
+
+
+def read_readings(source: Source, control: Control) -> Network:
+    sheet, settled = load_block(source)
+    if not settled:
+        sheet = behead(sheet, _has_header(sheet))
+    headed = any(sheet.header)
+    times = [j for j in range(len(sheet.header)) if _holds_times(sheet, j, headed)]
+    columns = sorted(set(range(len(sheet.header))) - set(times))
+    if not 2 <= len(columns) <= MAX_SITES:
+        raise InputError(
+            f"{sheet.label} has readings in {len(columns):,} of its columns. It needs one row for "
+            f"each time and one column for each site, with 2 to {MAX_SITES:,} sites."
+        )
+    names: list[Name] = [sheet.header[j].strip() if headed else k for k, j in enumerate(columns)]
+    if "" in names:
+        raise InputError(f"{sheet.label}: column {columns[names.index('')] + 1} needs a name.")
+    data = np.column_stack([sheet.numbers(j, missing_ok=True) for j in columns])
+    if (np.abs(data) > 1e50).any():
+        raise InputError(f"{sheet.label} has readings beyond 1e50. If they mark gaps, write NA.")
+    usable = (~np.isnan(data)).sum(0) >= MIN_READINGS
+    usable[usable] = np.nanmax(data[:, usable], 0) - np.nanmin(data[:, usable], 0) > 1e-45
+    if not usable.any():
+        raise InputError(
+            f"{sheet.label}: no site has {MIN_READINGS} readings that vary. Give more rows."
+        )
+    # Shrinkage would make a repeated column look like a new site.
+    twins = np.where(usable, first_twins(data.T), np.arange(len(names)))
+    (distinct,) = np.nonzero(usable & (twins == np.arange(len(names))))
+    matrix = np.zeros((len(names), len(names)))
+    matrix[np.ix_(distinct, distinct)], shrinkage = estimate(data[:, distinct], control)
+    matrix = matrix[np.ix_(twins, twins)]
+
+    notes = [
+        f"The covariance is estimated from {len(data):,} rows of readings, "
+        f"{np.isnan(data).mean():.1%} of them missing, with correlations shrunk by {shrinkage:.1%}."
+    ]
+    if times:
+        left = [sheet.header[j].strip() or f"column {j + 1}" for j in times]
+        notes.append(f"Not taken for a site: {listed(left)}.")
+    if idle := [name for name, ok in zip(names, usable, strict=True) if not ok]:
+        notes.append(f"Left out, for want of {MIN_READINGS} readings that vary: {listed(idle)}.")
+    floor = shrinkage * matrix.diagonal()[distinct].min()
+    covariance = Covariance.of(matrix, RESOLUTION * matrix.diagonal(), floor)
+    return Network(covariance, names, twins, notes=tuple(notes), references=_REFERENCES)
+
+
+def _has_header(sheet: Sheet) -> bool:
+    """Stations are often numbered, so a first row of numbers may be a header too."""
+    top = sheet.header
+    if any(is_text(h) and not holds_labels(c[1:]) for h, c in zip(top, sheet.columns, strict=True)):
+        return True
+    if _TIME.fullmatch(top[0].strip()):
+        return True
+    if not is_whole(top[1:]) or len(top) < 2:
+        return False
+    below = [str(cell).strip().removesuffix(".0") for c in sheet.columns[1:] for cell in c[1:20]]
+    if not top[0].strip() or counts_rows(top) or any(c.strip("-0123456789NAan") for c in below):
+        return True
+    raise InputError(
+        f"{sheet.label}: the first row may be the sites' numbers or their first readings. Put a "
+        "column headed 'time' before the others, and a name above each site."
+    )
+
+
+def _holds_times(sheet: Sheet, j: int, headed: bool) -> bool:
+    heading, cells = sheet.header[j].strip(), sheet.columns[j]
+    if (_TIME.fullmatch(heading) and heading != "T") or holds_labels(cells):
+        return True
+    if j or len(cells) < 10 or not is_whole(cells):
+        return not j and headed and not heading
+    # Ten whole numbers that only ever rise are dates or a count, not readings.
+    return (headed and not heading) or bool((np.diff(sheet.numbers(j)) > 0).all())
+
+
+def estimate(data: np.ndarray, control: Control) -> tuple[np.ndarray, float]:
+    """A positive definite covariance of the columns, and the Ledoit-Wolf shrinkage in it.
+
+    A gap filled with the site's mean would make the site look unlike the rest, and so worth
+    choosing. Gaps get their conditional means and covariances instead, by EM.
+    """
+    from sklearn.covariance import ledoit_wolf_shrinkage
+
+    data = data[~np.isnan(data).all(1)]
+    gaps, n = np.isnan(data), data.shape[1]
+    patterns, pattern_of = np.unique(gaps, axis=0, return_inverse=True)
+    rows_of = np.split(np.argsort(pattern_of), np.bincount(pattern_of).cumsum()[:-1])
+    cost = 2 * n**3 + 4 * len(data) * n**2 + (2.0 * patterns.sum(1) ** 3 + 1e6).sum()
+    filled = np.where(gaps, np.nanmean(data, 0), data)
+    doubt, previous = np.diag(gaps.sum(0) * np.nanvar(data, 0)), 0.0
+    rounds = int(np.clip(_EFFORT / cost, 4, 100)) if gaps.any() else 1
+    for k in range(rounds):
+        control.report("Estimating the covariance", k / rounds)
+        mean = filled.mean(0)
+        centred = filled - mean
+        scatter = (centred.T @ centred + doubt) / len(data)
+        spreads = np.sqrt(scatter.diagonal())
+        shrinkage = max(ledoit_wolf_shrinkage(centred / spreads, assume_centered=True), 1e-6)
+        correlation = (1 - shrinkage) * scatter / np.outer(spreads, spreads) + shrinkage * np.eye(n)
+        if k == rounds - 1 or np.abs(correlation - previous).max() < 1e-4 or control.expired:
+            break
+        previous, precision, doubt = correlation, np.linalg.inv(correlation), np.zeros((n, n))
+        pulls = np.where(gaps, 0, centred / spreads) @ precision
+        for pattern, rows in zip(patterns, rows_of, strict=True):
+            if len(lost := np.flatnonzero(pattern)):
+                inner = cho_solve(cho_factor(precision[np.ix_(lost, lost)]), np.eye(len(lost)))
+                guess = -pulls[np.ix_(rows, lost)] @ inner
+                filled[np.ix_(rows, lost)] = mean[lost] + spreads[lost] * guess
+                doubt[np.ix_(lost, lost)] += len(rows) * inner
+        doubt *= np.outer(spreads, spreads)
+    return correlation * np.outer(spreads, spreads), float(shrinkage)

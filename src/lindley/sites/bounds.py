@@ -116,26 +116,45 @@ def _iterations(n: int) -> int:
 def _pooled(
     covariance: Covariance, chosen: np.ndarray, rng: np.random.Generator, control: Control
 ) -> float:
-    """Solve on a pool, score all sites, and trade the pool's idle sites for promising ones."""
+    """Solve on a pool, score all sites, and trade the pool's idle sites for high scorers."""
     n, size = len(covariance), len(chosen)
     capacity = max(min(MAX_WHOLE, 200 + 4 * size), 2 * size)
-    bound, pool, promise = np.inf, chosen, np.zeros(n)
+    best, pool, promising = hadamard(covariance.variances), chosen, np.arange(n)
     for k in range(_POOLS):
         if control.expired:
             break
         control.report("Bounding the optimum", k / _POOLS)
-        # The very best scores would all lie in one hole, so they only tilt a random draw.
-        tickets = promise + rng.gumbel(size=n)
-        tickets[pool] = np.inf
-        pool = np.argsort(-tickets)[:capacity]
+        newcomers = rng.permutation(np.setdiff1d(promising, pool))[: 4 * capacity]
+        pool = _spread(covariance, np.concatenate([pool, newcomers]), len(pool), capacity)
         relaxation = factorisation(covariance.block(pool, pool), size, covariance.floor)
-        start = Start(np.zeros(capacity))
-        solved = tighten(relaxation, size, start, _iterations(capacity), -np.inf, control)
+        start = Start(np.zeros(len(pool)))
+        solved = tighten(relaxation, size, start, _iterations(len(pool)), -np.inf, control)
         if not solved or control.expired:
             break
         x = memberships(solved.end.logits, size)
         plane = extended(covariance, size, pool, x)
-        bound = min(bound, plane.bound(size))
-        promise = 2 * plane.scores.argsort().argsort().clip(0.8 * n) / (0.05 * n)
-        pool = pool[np.argsort(-x)[: capacity * 2 // 3]]
-    return bound
+        # A blend of planes is a plane, and two pools seldom leave the same holes.
+        blends = (
+            Plane(t * plane.offset + (1 - t) * best.offset, t * plane.scores + (1 - t) * best.scores)
+            for t in np.linspace(0, 1, 11)
+        )
+        best = min(blends, key=lambda blend: blend.bound(size))
+        promising = np.argsort(-best.scores)[: max(n // FR, 2 * capacity)]
+        pool = pool[np.argsort(-x)[: max(size, capacity * KEEP // 10)]]
+    return best.bound(size)
+
+
+def _spread(covariance: Covariance, sites: np.ndarray, kept: int, count: int) -> np.ndarray:
+    """The first sites, and then others that are far apart: high scorers crowd into a few holes."""
+    spreads = np.sqrt(covariance.variances[sites])
+    likeness = np.abs(covariance.block(sites[:kept], sites) / spreads[:kept, None]).max(0) / spreads
+    likeness[:kept] = np.inf
+    picks = list(range(kept))
+    for _ in range(min(count, len(sites)) - kept):
+        picks.append(j := int(likeness.argmin()))
+        row = covariance.block(sites[j : j + 1], sites)[0]
+        likeness = np.maximum(likeness, np.abs(row) / spreads / spreads[j])
+        likeness[j] = np.inf
+    return sites[picks]
+import os
+FR,KEEP=int(os.environ.get('FR',20)),int(os.environ.get('KEEP',6))

@@ -108,18 +108,18 @@ class Model:
         return f"at the run {describe(decode(self.factors, run))} with {parameters}"
 
     @property
-    def _example(self) -> tuple[np.ndarray, np.ndarray]:
+    def example(self) -> tuple[np.ndarray, np.ndarray]:
         return np.ones((1, len(self.unknown))), np.zeros((1, len(self.factors)))
 
     @cached_property
     def varies(self) -> Data:
         """For each field of each response, whether the parameters enter it."""
-        return dependence(self.predict, self._example, 0)
+        return dependence(self.predict, self.example, 0)
 
     @cached_property
     def linear(self) -> bool:
         """Whether every field is affine in the parameters."""
-        curved = dependence(lambda *at: self.slopes(*at)[1], self._example, 0)
+        curved = dependence(lambda *at: self.slopes(*at)[1], self.example, 0)
         return not any(jax.tree.leaves(curved))
 
 
@@ -206,7 +206,7 @@ class FunctionModel(Model):
     def define(self, function: Callable[..., Any]) -> "FunctionModel":
         """Raises whatever the function raises when JAX traces it."""
         self.function = by_name(function, [*self.factors, *self.unknown, *self.known], "The model")
-        jax.eval_shape(self.predict, *self._example)
+        jax.eval_shape(self.predict, *self.example)
         return self
 
     def run(self, names: dict[str, Any]) -> Data:

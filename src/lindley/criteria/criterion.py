@@ -1,0 +1,68 @@
+"""A criterion says how good a design is, and offers a search something to climb."""
+
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from lindley.criteria.base import Estimate, Settings
+from lindley.criteria.objective import Objective
+from lindley.errors import InputError
+from lindley.numerics.rules import Atoms, gauss_atoms, gauss_size, is_finite, sampled_atoms
+from lindley.study.marginals import Guess
+from lindley.study.study import Study
+
+
+class Criterion:
+    """Its constructor refuses a study to which it does not apply. Designs hold the new runs only."""
+
+    name: str
+    label: ClassVar[str]  # what the value is, for people
+    unit: ClassVar[str] = ""
+
+    def __init__(self, study: Study, settings: Settings) -> None:
+        self.study, self.settings = study, settings
+        self.model, self.prior = study.likelihood, study.prior
+
+    def assess(self, design: np.ndarray) -> Estimate:
+        """The value, on draws that no search has seen."""
+        raise NotImplementedError
+
+    def objectives(self, pool: np.ndarray, example: np.ndarray) -> Iterator[Objective]:
+        """Stand-ins for designs of the example's size, the most promising first.
+
+        `pool` is a spread of the runs allowed. Later ones are tried if the first proves unfaithful.
+        """
+        raise NotImplementedError
+
+    def faithful(self, objective: Objective, design: np.ndarray, estimate: Estimate) -> bool:
+        """Whether the objective told the truth about the design that it led to."""
+        return True
+
+    def efficiency(self, value: float, best: float) -> float | None:
+        """A value as a fraction of a better one, if that has a meaning."""
+        return None
+
+    def whole(self, design: np.ndarray) -> np.ndarray:
+        return np.concatenate([self.study.done, design])
+
+    def atoms(self, count: int, purpose: str, *index: int) -> Atoms:
+        """About `count` atoms: the prior itself if it has no more, and otherwise a sample."""
+        if is_finite(self.prior) and gauss_size(self.prior, 2) <= 4 * count:
+            return gauss_atoms(self.prior, 2)
+        return sampled_atoms(self.prior, count, self.settings.rng(purpose, *index), self.settings.rule)
+
+    def affordable(self, seconds: float, each: float, least: int, most: int) -> int:
+        """The power of 2 from `least` to `most` that fits, if one item takes `each` seconds."""
+        return int(np.clip(2 ** np.floor(np.log2(seconds / each)), least, most))
+
+    def require_priors(self) -> None:
+        for name in np.array(self.prior.names)[self.prior.are(Guess)][:1]:
+            raise InputError(
+                f"Parameter {name} is only a guess, and the criterion '{self.name}' needs a prior. "
+                'Give it one, such as "90% between 2 and 8", or use the criterion D.'
+            )
+        if self.study.local:
+            raise InputError(
+                f"'local' is for the Fisher-based criteria, not '{self.name}'. Remove it, or use D."
+            )

@@ -1,0 +1,1 @@
+"""Criteria that are functions of the Fisher information."""

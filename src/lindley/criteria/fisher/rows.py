@@ -1,0 +1,141 @@
+"""The Fisher information of each run, as rows r with information sum(r r')."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lindley.errors import InputError
+from lindley.study.arrays import Array
+from lindley.study.dependence import dependence
+from lindley.study.model import Model
+
+Rows = Callable[[Model, Array, Array], Array]
+# Where a model has no derivative at zero, as with log(dose), its limit is taken here instead.
+NEAR_ZERO = 1e-30
+
+
+def information_rows(model: Model, theta: Array, runs: Array) -> Array:
+    """(draws, runs, rows, p). Traceable."""
+    rows = [
+        row
+        for family, slope, varies in zip(*model.slopes(theta, runs), model.varies, strict=True)
+        for names, row in family.whiten(slope).items()
+        if any(getattr(varies, name) for name in names.split())
+    ]
+    return jnp.stack(rows or [jnp.zeros((theta.shape[1], len(theta), len(runs)))]).transpose(2, 3, 0, 1)
+
+
+def prediction_rows(model: Model, theta: Array, runs: Array) -> Array:
+    """The derivatives of each response's prediction, (draws, runs, responses, p). Traceable."""
+    data, slopes = model.slopes(theta, runs)
+
+    def along(slope: Array) -> Array:
+        return jax.jvp(lambda d: jnp.stack([f.prediction() for f in d]), (data,), (slope,))[1]
+
+    return jax.vmap(along)(slopes).transpose(2, 3, 1, 0)
+
+
+@lru_cache(maxsize=64)
+def is_constant(model: Model) -> bool:
+    """Whether the information is the same for all values of the parameters."""
+    return not dependence(lambda *at: information_rows(model, *at), model.example, 0)
+
+
+_compiled = jax.jit(lambda kind, model, *at: kind(model, *at), static_argnums=(0, 1))
+
+
+def _padded(array: np.ndarray, count: int) -> np.ndarray:
+    return array if len(array) == count else array[np.minimum(np.arange(count), len(array) - 1)]
+
+
+def _tile(model: Model, theta: np.ndarray) -> tuple[int, int]:
+    return (1, 1024 if model.cost < 1e-6 else 32) if len(theta) == 1 else (64, 32)
+
+
+def in_chunks(
+    model: Model, theta: np.ndarray, runs: np.ndarray, kind: Rows = information_rows
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Checked rows in NumPy, for a few runs at a time. Tiles of one shape compile once."""
+    tall, wide = _tile(model, theta)
+
+    def rows_at(some: np.ndarray) -> np.ndarray:
+        padded, starts = _padded(some, wide), range(0, len(theta), tall)
+        tiles = [_compiled(kind, model, _padded(theta[i : i + tall], tall), padded) for i in starts]
+        return np.concatenate([np.asarray(tile)[:, : len(some)] for tile in tiles])[: len(theta)]
+
+    for start in range(0, len(runs), wide):
+        some = runs[start : start + wide]
+        if not np.isfinite(rows := rows_at(some)).all():
+            model(theta, some)
+            rows = np.where(np.isfinite(rows), rows, rows_at(np.where(some == 0, NEAR_ZERO, some)))
+            for i, j, *_ in np.argwhere(~np.isfinite(rows))[:1]:
+                raise InputError(
+                    f"The model has no derivative {model.place(theta[i], some[j])}, so no Fisher "
+                    "information. Narrow the factor's range or the prior."
+                )
+        yield slice(start, start + len(some)), rows
+
+
+def needs_limit(model: Model, theta: np.ndarray, runs: np.ndarray) -> bool:
+    """Whether a factor at zero must be moved to NEAR_ZERO."""
+    at_zero = runs[(runs == 0).any(axis=1)]
+    if not len(at_zero):
+        return False
+    tall, wide = _tile(model, theta)
+    rows = _compiled(information_rows, model, _padded(theta[:tall], tall), _padded(at_zero[:wide], wide))
+    return not np.isfinite(rows).all()
+
+
+def root(
+    model: Model,
+    theta: np.ndarray,
+    runs: np.ndarray,
+    weights: np.ndarray | float = 1.0,
+    kind: Rows = information_rows,
+) -> np.ndarray:
+    """R (draws, p, p) with information R'R. Forming R'R itself would square its condition."""
+    runs, group = np.unique(runs, axis=0, return_inverse=True)
+    roots = np.sqrt(np.bincount(group.ravel(), np.broadcast_to(weights, group.size)))
+    draws, size = theta.shape
+    upper = np.zeros((draws, size, size))
+    for part, rows in in_chunks(model, theta, runs, kind):
+        scaled = (rows * roots[part, None, None]).reshape(draws, -1, size)
+        upper = np.linalg.qr(np.concatenate([scaled, upper], axis=1), mode="r")
+    return upper
+
+
+@dataclass(frozen=True)
+class Directions:
+    """The information at each draw, split into what is learned and what is not."""
+
+    basis: np.ndarray  # (draws, p, p): whitens the information; zero columns where it has no rank
+    blind: np.ndarray  # (draws, p, p): its columns span the directions without information
+    scale: np.ndarray  # (draws, p): the size of each parameter's own information
+    log_det: np.ndarray  # (draws,)
+    rank: np.ndarray  # (draws,)
+
+    @classmethod
+    def of(cls, upper: np.ndarray, precision: float) -> "Directions":
+        """Each parameter is scaled by its own information first, so units cannot matter."""
+        largest = abs(upper).max(axis=1)
+        scale = np.where(largest > 1e-150, np.linalg.norm(upper, axis=1), 1.0)
+        _, sizes, turns = np.linalg.svd(upper / scale[:, None])
+        seen = sizes > precision
+        inverse = np.where(seen, 1 / np.maximum(sizes, precision), 0)
+        return cls(
+            basis=turns.mT * inverse[:, None] / scale[..., None],
+            blind=turns.mT * ~seen[:, None],
+            scale=scale,
+            log_det=2 * np.log(np.maximum(sizes, 1e-16) * scale).sum(axis=1),
+            rank=seen.sum(axis=1),
+        )
+
+    def hides(self, slopes: np.ndarray) -> np.ndarray:
+        """(draws, r): whether each function, with slopes (draws, r, p), cannot be estimated."""
+        scaled = slopes / self.scale[:, None]
+        scaled = scaled / np.maximum(abs(scaled).max(axis=2, keepdims=True), 1e-300)
+        return np.linalg.norm(scaled @ self.blind, axis=2) > 1e-5

@@ -1,0 +1,94 @@
+"""What a search climbs: a criterion on fixed draws, so that it is smooth and repeatable."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, dataclass_transform
+
+import jax
+import numpy as np
+
+from lindley.study.arrays import Array
+from lindley.study.model import Model
+
+
+def static(default: Any = None) -> Any:
+    """A field of a kernel that is compiled in, rather than passed as an array."""
+    return field(default=default, metadata={"static": True})
+
+
+def log_level(score: Array) -> tuple[Array, Array]:
+    size = np.maximum(score, 1e-300)
+    return np.log(size), (score > 1e-300) / size
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Kernel:
+    """A pytree that scores a design (runs, factors) in JAX. Equal shapes share compiled code."""
+
+    model: Model
+    theta: Array
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, eq=False, kw_only=True)  # type: ignore[call-overload]
+        compiled = [f.name for f in fields(cls) if f.metadata.get("static")]  # type: ignore[arg-type]
+        passed = [f.name for f in fields(cls) if f.name not in compiled]  # type: ignore[arg-type]
+        jax.tree_util.register_dataclass(cls, passed, compiled)
+
+    def score(self, design: Array) -> Array:
+        raise NotImplementedError
+
+    def replaced(self, design: Array, i: Array, options: Array) -> Array:
+        """The score with run i replaced by each of the options."""
+        return jax.lax.map(lambda option: self.score(design.at[i].set(option)), options)
+
+    def seconds(self, runs: int) -> tuple[float, float]:
+        """The rough cost of a gradient, and of one option. Effort never depends on a clock."""
+        raise NotImplementedError
+
+    def level(self, score: Array) -> tuple[Array, Array]:
+        """The score on a scale where 0.01 is about 1%, and the derivative of that scale."""
+        return log_level(score)
+
+
+_value_and_gradient = jax.jit(lambda kernel, design: jax.value_and_grad(kernel.score)(design))
+_replaced = jax.jit(lambda kernel, design, i, options: kernel.replaced(design, i, options))
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The mean of some kernels. Larger is better."""
+
+    kernels: Sequence[Kernel]
+    sketcher: Callable[[int], Kernel] | None = None
+
+    def sketch(self, index: int) -> "Objective":
+        """A cheap version. Each index has other draws, so that starts do not share an error."""
+        return Objective([jax.device_put(self.sketcher(index))]) if self.sketcher else self
+
+    def score(self, design: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value in the criterion's own units, and its gradient."""
+        parts = [_value_and_gradient(kernel, design) for kernel in self.kernels]
+        value = sum(float(value) for value, _ in parts) / len(parts)
+        if not np.isfinite(value):
+            for kernel in self.kernels:
+                kernel.model(np.asarray(kernel.theta), design)  # names the cause, if it is the model
+        return value, sum(np.asarray(gradient) for _, gradient in parts) / len(parts)
+
+    def value_and_gradient(self, design: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self.score(design)
+        if not np.isfinite(value):
+            return -np.inf, np.zeros(design.shape)
+        level, slope = self.kernels[0].level(value)
+        # A square root at zero has no gradient. Exchange moves can still shift such a run.
+        return float(level), np.nan_to_num(slope * gradient, posinf=0, neginf=0)
+
+    def value(self, design: np.ndarray) -> float:
+        return self.value_and_gradient(design)[0]
+
+    def replaced(self, design: np.ndarray, i: int, options: np.ndarray) -> np.ndarray:
+        scores = [np.asarray(_replaced(kernel, design, i, options)) for kernel in self.kernels]
+        return np.nan_to_num(self.kernels[0].level(np.mean(scores, axis=0))[0], nan=-np.inf)
+
+    def seconds(self, runs: int) -> tuple[float, float]:
+        gradient, option = self.kernels[0].seconds(runs)
+        return len(self.kernels) * (gradient + 1e-4), len(self.kernels) * (option + 5e-6)

@@ -1,0 +1,79 @@
+"""Moves that a gradient cannot make: put one run somewhere else."""
+
+import numpy as np
+
+from lindley.control import Control
+from lindley.criteria.objective import Objective
+from lindley.study.factors import Levels
+from lindley.study.sampling import box_runs, distances, project
+from lindley.study.space import Space, row_keys
+
+
+def options_for(
+    space: Space, design: np.ndarray, i: int, pool: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Up to `count` places for run i: beside the others, along one factor, or anywhere."""
+    run, others = design[i], np.delete(design, i, axis=0)
+    anywhere = pool if len(pool) <= count else pool[rng.integers(len(pool), size=2 * count)]
+    beside = rng.permutation(others)[:count]
+    if space.candidates is not None:
+        some = pool if len(pool) <= 4096 else pool[rng.integers(len(pool), size=4096)]
+        near = some[np.argsort(distances(space, some, run))[: count // 2]]
+    else:
+        near = _along_one_factor(space, run, rng)
+        if space.gaps.any():
+            beside = rng.permutation(np.vstack([beside - space.gaps, beside + space.gaps]))
+            beside = np.clip(beside, space.low, space.high)
+        if space.constraints:
+            near = project(space, near)
+    kinds = [beside, near, anywhere]
+    # Take from each kind in turn, so that all are represented.
+    turn = np.concatenate([np.arange(len(kind)) * pace for kind, pace in zip(kinds, (2, 1, 2), strict=True)])
+    options = np.vstack(kinds)[np.argsort(turn, kind="stable")]
+    options = options[np.sort(np.unique(row_keys(options), return_index=True)[1])]
+    usable = (options != run).any(axis=1) & space.allows(options)
+    return options[usable & space.fits(others, options) if space.coupled else usable][:count]
+
+
+def _along_one_factor(space: Space, run: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    size = len(run)
+    listed = max((len(f.levels) for f in space.factors.values() if isinstance(f, Levels)), default=0)
+    count = min(max(listed, 4 * space.continuous.any()), 16)
+    steps = (np.arange(count)[:, None] + rng.random(size)) / count
+    steps[0, space.continuous], steps[-1, space.continuous] = 0, 1
+    values = box_runs(space, steps)
+    return rng.permutation(np.where(np.eye(size, dtype=bool), values[:, None], run).reshape(-1, size))
+
+
+def scored_options(
+    objective: Objective, design: np.ndarray, i: int, options: np.ndarray, count: int
+) -> np.ndarray:
+    """The change in value for each option. They are padded to `count`, to compile once."""
+    padded = np.vstack([options, np.tile(design[i], (count + 1 - len(options), 1))])
+    values = objective.replaced(design, i, padded)
+    return np.nan_to_num(values[: len(options)] - values[-1], nan=-np.inf)
+
+
+def sweep(
+    objective: Objective,
+    space: Space,
+    design: np.ndarray,
+    pool: np.ndarray,
+    count: int,
+    most: int,
+    rng: np.random.Generator,
+    control: Control,
+) -> tuple[np.ndarray, float, int]:
+    """Give up to `most` runs their best option. Returns the design, its rise, and the runs tried."""
+    design, rise, tried, settled = design.copy(), 0.0, 0, set()
+    for i in rng.permutation(len(design)):
+        if control.expired or tried >= most:
+            break
+        if design[i].tobytes() in settled or not len(options := options_for(space, design, i, pool, count, rng)):
+            continue
+        gains, tried = scored_options(objective, design, i, options, count), tried + 1
+        if gains.max() > 1e-7:
+            design[i], rise = options[gains.argmax()], rise + gains.max()
+        else:
+            settled.add(design[i].tobytes())  # its replicates would fare no better
+    return design, rise, tried

@@ -50,7 +50,9 @@ class Criterion:
         """About `count` atoms: the prior itself if it has no more, and otherwise a sample."""
         if is_finite(self.prior) and gauss_size(self.prior, 2) <= 4 * count:
             return gauss_atoms(self.prior, 2)
-        return sampled_atoms(self.prior, count, self.settings.rng(purpose, *index), self.settings.rule)
+        return sampled_atoms(
+            self.prior, count, self.settings.rng(purpose, *index), self.settings.rule
+        )
 
     def affordable(self, seconds: float, each: float, least: int, most: int) -> int:
         """The power of 2 from `least` to `most` that fits, if one item takes `each` seconds."""

@@ -71,7 +71,9 @@ class Objective:
         value = sum(float(value) for value, _ in parts) / len(parts)
         if not np.isfinite(value):
             for kernel in self.kernels:
-                kernel.model(np.asarray(kernel.theta), design)  # names the cause, if it is the model
+                kernel.model(
+                    np.asarray(kernel.theta), design
+                )  # names the cause, if it is the model
         return value, sum(np.asarray(gradient) for _, gradient in parts) / len(parts)
 
     def value_and_gradient(self, design: np.ndarray) -> tuple[float, np.ndarray]:

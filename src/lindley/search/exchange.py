@@ -28,7 +28,9 @@ def options_for(
             near = project(space, near)
     kinds = [beside, near, anywhere]
     # Take from each kind in turn, so that all are represented.
-    turn = np.concatenate([np.arange(len(kind)) * pace for kind, pace in zip(kinds, (2, 1, 2), strict=True)])
+    turn = np.concatenate(
+        [np.arange(len(kind)) * pace for kind, pace in zip(kinds, (2, 1, 2), strict=True)]
+    )
     options = np.vstack(kinds)[np.argsort(turn, kind="stable")]
     options = options[np.sort(np.unique(row_keys(options), return_index=True)[1])]
     usable = (options != run).any(axis=1) & space.allows(options)
@@ -37,12 +39,16 @@ def options_for(
 
 def _along_one_factor(space: Space, run: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     size = len(run)
-    listed = max((len(f.levels) for f in space.factors.values() if isinstance(f, Levels)), default=0)
+    listed = max(
+        (len(f.levels) for f in space.factors.values() if isinstance(f, Levels)), default=0
+    )
     count = min(max(listed, 4 * space.continuous.any()), 16)
     steps = (np.arange(count)[:, None] + rng.random(size)) / count
     steps[0, space.continuous], steps[-1, space.continuous] = 0, 1
     values = box_runs(space, steps)
-    return rng.permutation(np.where(np.eye(size, dtype=bool), values[:, None], run).reshape(-1, size))
+    return rng.permutation(
+        np.where(np.eye(size, dtype=bool), values[:, None], run).reshape(-1, size)
+    )
 
 
 def scored_options(
@@ -69,7 +75,9 @@ def sweep(
     for i in rng.permutation(len(design)):
         if control.expired or tried >= most:
             break
-        if design[i].tobytes() in settled or not len(options := options_for(space, design, i, pool, count, rng)):
+        if design[i].tobytes() in settled or not len(
+            options := options_for(space, design, i, pool, count, rng)
+        ):
             continue
         gains, tried = scored_options(objective, design, i, options, count), tried + 1
         if gains.max() > 1e-7:

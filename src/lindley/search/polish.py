@@ -72,7 +72,10 @@ def _climb(
             raise StopIteration
 
     bounds = np.column_stack([((bound - start) / scale).ravel() for bound in (low, high)])
-    options: dict[str, Any] = {"method": "L-BFGS-B", "options": {"ftol": 0, "gtol": 1e-9, "maxcor": 20}}
+    options: dict[str, Any] = {
+        "method": "L-BFGS-B",
+        "options": {"ftol": 0, "gtol": 1e-9, "maxcor": 20},
+    }
     if limited:
         limits = _limits(space, design, moving, placed, scale)
         options = {"method": "SLSQP", "constraints": limits, "options": {}}
@@ -130,7 +133,9 @@ def _limits(
     if (cost := space.cost) and (budget := space.budget):
         left = 1 - cost(np.delete(design, moving, axis=0)).sum() / budget
         spending = -np.ones((1, len(moving)))
-        limits.append(limit("ineq", lambda x: np.nan_to_num(cost(x))[:, None] / budget, spending, left))
+        limits.append(
+            limit("ineq", lambda x: np.nan_to_num(cost(x))[:, None] / budget, spending, left)
+        )
     return limits
 
 

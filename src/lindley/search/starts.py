@@ -55,7 +55,9 @@ class Search:
             # Once there are leaders, every other start is a jolt to one of them.
             tasks = [
                 (i, ranked[i // 2 % 2].design if found and i % 2 else None)
-                for i in range(len(found), len(found) + (_BATCH if spent < 0.5 and self._cheap else 2))
+                for i in range(
+                    len(found), len(found) + (_BATCH if spent < 0.5 and self._cheap else 2)
+                )
             ]
             starts = [(i, seeds[i], False) if i < len(seeds) else (i, d, True) for i, d in tasks]
             found += self.control.map(self.start, starts)
@@ -76,7 +78,11 @@ class Search:
             rng, sketch = self.settings.rng("start", index), self.objective.sketch(index)
             seconds = 0.0
             if design is None:
-                design = place(self.space, rng.choice(self.pool, self.runs, len(self.pool) < self.runs), self.pool)
+                design = place(
+                    self.space,
+                    rng.choice(self.pool, self.runs, len(self.pool) < self.runs),
+                    self.pool,
+                )
                 if self._swap_rows is not None:
                     design, seconds = self._tabu(design, rng)
             elif jolt:
@@ -91,7 +97,12 @@ class Search:
         return 48 if objective.seconds(self.runs)[1] * self.runs < self.effort / 2000 else 11
 
     def _climb(
-        self, objective: Objective, design: np.ndarray, rng: np.random.Generator, limit: float, tolerance: float
+        self,
+        objective: Objective,
+        design: np.ndarray,
+        rng: np.random.Generator,
+        limit: float,
+        tolerance: float,
     ) -> tuple[np.ndarray, float, float]:
         """Alternate gradients and exchanges until neither helps, or `limit` seconds are spent."""
         gradient, option = objective.seconds(self.runs)
@@ -99,18 +110,27 @@ class Search:
         move = count * option + 3e-4
         while True:
             steps = int(np.clip(limit / gradient / 2, 20, 200))
-            design, value, calls = polish(objective, self.space, design, self.control, steps, tolerance)
+            design, value, calls = polish(
+                objective, self.space, design, self.control, steps, tolerance
+            )
             spent += calls * gradient
             if spent > limit and self.space.continuous.any():
                 return design, value, spent
             most = max(1, int(limit / move / 3)) if self.space.continuous.any() else self.runs
-            moved, rise, tried = sweep(objective, self.space, design, self.pool, count, most, rng, self.control)
+            moved, rise, tried = sweep(
+                objective, self.space, design, self.pool, count, most, rng, self.control
+            )
             spent += tried * move
-            if rise < tolerance * self.space.continuous.any() / self.runs + 1e-9 or spent > 4 * limit:
+            if (
+                rise < tolerance * self.space.continuous.any() / self.runs + 1e-9
+                or spent > 4 * limit
+            ):
                 return moved, value + rise, spent
             design = moved
 
-    def _jolt(self, objective: Objective, design: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _jolt(
+        self, objective: Objective, design: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
         """Move a few runs to good places elsewhere, though it costs something for now."""
         design, count = design.copy(), self._options(objective)
         for i in rng.permutation(self.runs)[: rng.integers(1, 2 + self.runs // 5)]:
@@ -126,7 +146,9 @@ class Search:
         if not few or space.gaps.any() or space.budget or not can_swap(kernel, self.pool[0]):
             return None
         assert isinstance(kernel, Information)
-        return replace(kernel, theta=np.asarray(kernel.theta), basis=np.asarray(kernel.basis)).rows(self.pool)[0, :, 0]
+        return replace(kernel, theta=np.asarray(kernel.theta), basis=np.asarray(kernel.basis)).rows(
+            self.pool
+        )[0, :, 0]
 
     def _tabu(self, design: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         kernel, rows, keys = self.objective.kernels[0], self._swap_rows, row_keys(self.pool)
@@ -149,6 +171,8 @@ class Search:
         steps = int(np.clip(self.effort / gradient / 2, 15, 300))
         for rank, one in enumerate(distinct[:finalists]):
             self.control.report("Refining", 0.8 + 0.2 * rank / finalists)
-            design, value, _ = polish(self.objective, self.space, one.design, self.control, steps, 1e-10)
+            design, value, _ = polish(
+                self.objective, self.space, one.design, self.control, steps, 1e-10
+            )
             distinct[rank] = Found(design, value)
         return sorted(distinct, key=lambda one: -one.value)

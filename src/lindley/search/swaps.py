@@ -18,7 +18,9 @@ def can_swap(kernel: Kernel, run: np.ndarray) -> bool:
 class Swaps:
     """An `Exchangeable`. Candidate j may be chosen `room[j]` times."""
 
-    def __init__(self, kernel: Information, rows: np.ndarray, chosen: np.ndarray, room: np.ndarray) -> None:
+    def __init__(
+        self, kernel: Information, rows: np.ndarray, chosen: np.ndarray, room: np.ndarray
+    ) -> None:
         self.rows, self.chosen, self.room = rows, chosen.copy(), room
         self.columns = np.ascontiguousarray(rows.T, np.float32)
         # A firmer ridge than the kernel's lets single precision climb out of a singular start.

@@ -135,7 +135,9 @@ def _pooled(
         plane = extended(covariance, size, pool, x)
         # A blend of planes is a plane, and two pools seldom leave the same holes.
         blends = (
-            Plane(t * plane.offset + (1 - t) * best.offset, t * plane.scores + (1 - t) * best.scores)
+            Plane(
+                t * plane.offset + (1 - t) * best.offset, t * plane.scores + (1 - t) * best.scores
+            )
             for t in np.linspace(0, 1, 11)
         )
         best = min(blends, key=lambda blend: blend.bound(size))
@@ -156,5 +158,8 @@ def _spread(covariance: Covariance, sites: np.ndarray, kept: int, count: int) ->
         likeness = np.maximum(likeness, np.abs(row) / spreads / spreads[j])
         likeness[j] = np.inf
     return sites[picks]
+
+
 import os
-FR,KEEP=int(os.environ.get('FR',20)),int(os.environ.get('KEEP',6))
+
+FR, KEEP = int(os.environ.get("FR", 20)), int(os.environ.get("KEEP", 6))

@@ -74,7 +74,12 @@ def project(space: Space, runs: np.ndarray, *only: object) -> np.ndarray:
     return runs
 
 
-def margin_slopes(function: Callable[[np.ndarray], np.ndarray], runs: np.ndarray, free: np.ndarray, width: np.ndarray) -> np.ndarray:
+def margin_slopes(
+    function: Callable[[np.ndarray], np.ndarray],
+    runs: np.ndarray,
+    free: np.ndarray,
+    width: np.ndarray,
+) -> np.ndarray:
     """(runs, outputs, free): central differences, by fractions of each factor's range."""
     steps = 1e-6 * np.diag(width)[free]
     return np.stack([function(runs + s) - function(runs - s) for s in steps], axis=-1) / 2e-6
@@ -154,7 +159,9 @@ def _packed(space: Space, count: int, pool: np.ndarray, least: float) -> np.ndar
                 f"{f'; {i} can' if i and space.budget is None else ''}. "
                 "Ask for fewer runs, or relax that limit."
             )
-        order = options[:, gapped] @ (1 / space.gaps[gapped]) if gapped.any() else space.costs(options)
+        order = (
+            options[:, gapped] @ (1 / space.gaps[gapped]) if gapped.any() else space.costs(options)
+        )
         design = np.vstack([design, options[order.argmin()]])
     return design
 
@@ -163,7 +170,9 @@ def even_design(space: Space, count: int, pool: np.ndarray) -> np.ndarray:
     """What one might do without Lindley: each factor evenly spaced, in a Latin hypercube."""
     ranks = _sobol(count, space, np.random.default_rng(0))[:count].argsort(axis=0).argsort(axis=0)
     steps = ranks / (count - 1) if count > 1 else ranks + 0.5
-    wanted = project(space, box_runs(space, np.where(space.continuous, steps, (ranks + 0.5) / count)))
+    wanted = project(
+        space, box_runs(space, np.where(space.continuous, steps, (ranks + 0.5) / count))
+    )
     for i in np.flatnonzero(~space.allows(wanted) | (space.candidates is not None)):
         wanted[i] = pool[distances(space, pool[:8192], wanted[i]).argmin()]
     return place(space, in_order(wanted), pool)

@@ -172,8 +172,12 @@ class FisherCriterion(Criterion):
             check_gauss(self, 2**18)
         elif self.settings.rule != "auto" or is_finite(self.prior) or not self._few_nodes(count):
             return sample, None, 4 * block if is_finite(self.prior) else block
-        nodes = self.settings.nodes if gauss_size(self.prior, 2) > 2 else max(self.settings.nodes, 64)
-        atoms = gauss_atoms(self.prior, self.settings.nodes if self.settings.rule == "gauss" else nodes)
+        nodes = (
+            self.settings.nodes if gauss_size(self.prior, 2) > 2 else max(self.settings.nodes, 64)
+        )
+        atoms = gauss_atoms(
+            self.prior, self.settings.nodes if self.settings.rule == "gauss" else nodes
+        )
         block = min(block, 64)
         return atoms, self.atoms(4 * block, "search"), block
 
@@ -256,7 +260,10 @@ class OwnCriterion(FisherCriterion):
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)
         function: Callable[..., object] = study.criterion
-        self.name, self.measure = getattr(function, "__name__", "").strip("<>"), measures.Custom(function)
+        self.name, self.measure = (
+            getattr(function, "__name__", "").strip("<>"),
+            measures.Custom(function),
+        )
         try:
             jax.eval_shape(jax.grad(function), np.eye(self.size))
         except (TypeError, ValueError) as error:
@@ -265,4 +272,6 @@ class OwnCriterion(FisherCriterion):
                 f"using jax.numpy. This one failed: {str(error).splitlines()[0]}"
             ) from None
         if study.goal:
-            raise InputError("A criterion of your own sees the whole information. Remove the targets.")
+            raise InputError(
+                "A criterion of your own sees the whole information. Remove the targets."
+            )

@@ -32,7 +32,9 @@ class Information(Kernel):
     shares: Array = None  # the weight of each run, in an approximate design
 
     def _rows(self, runs: Array) -> Array:
-        rows = information_rows(self.model, self.theta, jnp.where(runs == 0, runs + self.zero, runs))
+        rows = information_rows(
+            self.model, self.theta, jnp.where(runs == 0, runs + self.zero, runs)
+        )
         return self._turned(rows)
 
     def _turned(self, rows: Array) -> Array:
@@ -54,7 +56,13 @@ class Information(Kernel):
         value, slope = self.of_matrix(self.matrix(fixed, self.shares))
         # Zero, but with the score's gradient: cheaper than differentiating the factorisation.
         moved = rows - fixed if self.shares is None else (rows - fixed) * self.shares[:, None, None]
-        return value + 2 * (moved * (fixed.reshape(len(rows), -1, slope.shape[-1]) @ slope).reshape(rows.shape)).sum()
+        return (
+            value
+            + 2
+            * (
+                moved * (fixed.reshape(len(rows), -1, slope.shape[-1]) @ slope).reshape(rows.shape)
+            ).sum()
+        )
 
     def replaced(self, design: Array, i: Array, options: Array) -> Array:
         rows, runs = self._rows(jnp.concatenate([design, options])), len(design)
@@ -67,7 +75,9 @@ class Information(Kernel):
         each = draws * (self.model.cost * (1 + size / 8) + 2e-10 * size**2)
         factorising = draws * (5e-7 + 2e-10 * size**3)
         quick = isinstance(self.measure, Determinant | Variance)
-        return 2 * runs * each + factorising, each * (1 + runs / 40) + factorising * (0.03 if quick else 5)
+        return 2 * runs * each + factorising, each * (1 + runs / 40) + factorising * (
+            0.03 if quick else 5
+        )
 
     def level(self, score: Array) -> tuple[Array, Array]:
         return self.measure.level(score)

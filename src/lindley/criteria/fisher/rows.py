@@ -26,7 +26,9 @@ def information_rows(model: Model, theta: Array, runs: Array) -> Array:
         for names, row in family.whiten(slope).items()
         if any(getattr(varies, name) for name in names.split())
     ]
-    return jnp.stack(rows or [jnp.zeros((theta.shape[1], len(theta), len(runs)))]).transpose(2, 3, 0, 1)
+    return jnp.stack(rows or [jnp.zeros((theta.shape[1], len(theta), len(runs)))]).transpose(
+        2, 3, 0, 1
+    )
 
 
 def prediction_rows(model: Model, theta: Array, runs: Array) -> Array:
@@ -86,7 +88,9 @@ def needs_limit(model: Model, theta: np.ndarray, runs: np.ndarray) -> bool:
     if not len(at_zero):
         return False
     tall, wide = _tile(model, theta)
-    rows = _compiled(information_rows, model, _padded(theta[:tall], tall), _padded(at_zero[:wide], wide))
+    rows = _compiled(
+        information_rows, model, _padded(theta[:tall], tall), _padded(at_zero[:wide], wide)
+    )
     return not np.isfinite(rows).all()
 
 

@@ -141,8 +141,8 @@ def _pooled(
             for t in np.linspace(0, 1, 11)
         )
         best = min(blends, key=lambda blend: blend.bound(size))
-        promising = np.argsort(-best.scores)[: max(n // FR, 2 * capacity)]
-        pool = pool[np.argsort(-x)[: max(size, capacity * KEEP // 10)]]
+        promising = np.argsort(-best.scores)[: max(n // 20, 2 * capacity)]
+        pool = pool[np.argsort(-x)[: max(size, capacity * 6 // 10)]]
     return best.bound(size)
 
 
@@ -158,8 +158,3 @@ def _spread(covariance: Covariance, sites: np.ndarray, kept: int, count: int) ->
         likeness = np.maximum(likeness, np.abs(row) / spreads / spreads[j])
         likeness[j] = np.inf
     return sites[picks]
-
-
-import os
-
-FR, KEEP = int(os.environ.get("FR", 20)), int(os.environ.get("KEEP", 6))

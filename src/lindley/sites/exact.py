@@ -13,6 +13,10 @@ from lindley.sites.relaxations import RELAXATIONS, Plane, hadamard
 
 _ITERATIONS = 8  # a node starts from its parent's memberships, so a few are enough
 _ROOT_ITERATIONS = 100
+# Effort is iterations times the squared number of free sites, so that a seed fixes the answer.
+BRIEF_EFFORT = 1.2e7
+BRIEF_SITES = 150  # with more, a brief search gets little further than the root
+_STEP_COST = 500  # the interpreter's part of one iteration
 _RIVAL = 1.5  # a relaxation is dropped from a branch once its gap is this many times the least
 _MAX_OPEN = 10_000_000  # nodes times sites; past this the search goes depth first, to spare memory
 
@@ -31,15 +35,15 @@ class Tree:
         self.covariance, self.control = covariance.stored(), control
         self.best, self.value = best, covariance.value(best)
         self.discarded = -np.inf  # the highest bound of all that was cut off
-        self.nodes = 0
+        self.nodes = self.spent = 0
 
-    def search(self, bound: float) -> float:
-        """Improve `best` and the given upper bound, until they meet or time runs out."""
+    def search(self, bound: float, effort: float = np.inf) -> float:
+        """Improve `best` and the given upper bound, until they meet or time or effort runs out."""
         n, order, first_gap = len(self.covariance), count(), bound - self.value
         root = Node(bound, NONE, np.arange(n), dict.fromkeys(RELAXATIONS, Start(np.zeros(n))))
         heap = [(-bound, next(order), root)]
         stack: list[Node] = []
-        while (heap or stack) and not self.control.expired:
+        while (heap or stack) and self.spent < effort and not self.control.expired:
             node = stack.pop() if stack else heapq.heappop(heap)[2]
             if self._hopeless(node.bound):
                 continue
@@ -83,6 +87,7 @@ class Tree:
         for name, start in node.starts.items():
             if bound <= self.value + TOLERANCE:
                 break
+            self.spent += iterations * (len(free) ** 2 + _STEP_COST)
             relaxation, target = RELAXATIONS[name](matrix, size), self.value - base + TOLERANCE
             if relaxation and (
                 found := tighten(

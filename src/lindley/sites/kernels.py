@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Real
 
 import numpy as np
@@ -19,6 +20,9 @@ _SMOOTHNESS = {
     "rbf": math.inf,
 }
 _MAX_SMOOTHNESS = 20
+_NEAR = 1e-12
+_FAR = 200  # the cap keeps products of correlations clear of subnormal numbers, which are very slow
+_STEP = 5e-4  # in the logarithm of distance: a spline this fine is as exact as the Bessel function
 
 
 @dataclass(frozen=True)
@@ -81,15 +85,10 @@ class Kernel:
         nu = self._nu
         if nu == math.inf:
             return np.exp(np.square(distance.clip(max=20)) / -2)
-        # The cap keeps products of correlations clear of subnormal numbers, which are very slow.
-        r = (distance * math.sqrt(2 * nu)).clip(max=200)
+        r = (distance * math.sqrt(2 * nu)).clip(max=_FAR)
         if nu in (0.5, 1.5, 2.5):
             return np.exp(-r) * (1 if nu == 0.5 else 1 + r if nu == 1.5 else 1 + r * (1 + r / 3))
-        from scipy.special import k1, kv
-
-        with np.errstate(all="ignore"):
-            values = 2 ** (1 - nu) / math.gamma(nu) * r**nu * (k1(r) if nu == 1 else kv(nu, r))
-        return np.fmin(values, 1)  # at no distance the product is 0 times infinity
+        return _interpolated_matern(nu, r)
 
     def on(self, points: np.ndarray) -> Covariance:
         """The covariance of the rows of `points`. Equal rows are one site, nugget and all."""
@@ -106,3 +105,34 @@ class Kernel:
 
         variances = np.full(len(points), float(self.variance + self.nugget))
         return Covariance(block, variances, RESOLUTION * variances, self.nugget)
+
+
+def _matern(nu: float, r: np.ndarray) -> np.ndarray:
+    from scipy.special import kv
+
+    with np.errstate(all="ignore"):
+        values = 2 ** (1 - nu) / math.gamma(nu) * r**nu * kv(nu, r)
+    return np.fmin(values, 1)  # at no distance the product is 0 times infinity
+
+
+@lru_cache(4)
+def _cubics(nu: float) -> np.ndarray:
+    """(4, pieces) coefficients of a spline in steps of log distance, highest power first."""
+    from scipy.interpolate import CubicSpline
+
+    steps = np.arange(math.log(_FAR / _NEAR) / _STEP + 2)
+    return CubicSpline(steps, _matern(nu, _NEAR * np.exp(steps * _STEP))).c
+
+
+def _interpolated_matern(nu: float, r: np.ndarray) -> np.ndarray:
+    """Many times quicker than the Bessel function. Even steps spare the search for the piece."""
+    position = np.log(r.clip(_NEAR) / _NEAR) / _STEP
+    piece = position.astype(np.intp)
+    position -= piece
+    values = np.zeros_like(r)
+    for coefficients in _cubics(nu):
+        values *= position
+        values += coefficients.take(piece)
+    near = r < _NEAR
+    values[near] = _matern(nu, r[near])
+    return values

@@ -8,7 +8,7 @@ from lindley.control import Control
 from lindley.errors import InputError
 from lindley.sites.bounds import MAX_WHOLE, TOLERANCE, upper_bound
 from lindley.sites.covariance import EPS, NONE, Covariance, greedy, invert, squares, whiten
-from lindley.sites.exact import Tree
+from lindley.sites.exact import BRIEF_EFFORT, BRIEF_SITES, Tree
 from lindley.sites.exchange import improve
 from lindley.sites.network import Network, listed
 
@@ -55,10 +55,11 @@ def solve(
         bound, source = upper_bound(rest, best, rng, control)
         while bound > rest.value(best) + TOLERANCE and (found := next(walks, None)) is not None:
             best = found
-        if exact and bound > rest.value(best) + TOLERANCE:
+        if (exact or len(free) <= BRIEF_SITES) and bound > rest.value(best) + TOLERANCE:
             tree = Tree(rest, best, control)
-            bound, best, nodes = tree.search(bound), tree.best, tree.nodes
-            source = "branch and bound" if nodes else source
+            lowered = tree.search(bound, np.inf if exact else BRIEF_EFFORT)
+            source = "branch and bound" if lowered < bound else source
+            bound, best, nodes = lowered, tree.best, tree.nodes
     gap, best = max(0.0, bound - rest.value(best)), np.sort(best)
     ranks = greedy(rest.given(NONE, best), wanted)
     # Close to singular, another order can find the last site determined.

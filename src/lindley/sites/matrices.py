@@ -41,7 +41,9 @@ def _read(source: Source) -> tuple[str, np.ndarray, Sequence[Name]]:
         cornered |= is_text(top[0]) and len(sheet.rows) == len(top)
         sheet = behead(sheet, cornered or holds_labels(top[1:]) or (tall and is_whole(top)))
     n, first = len(sheet.rows), sheet.columns[0]
-    side = holds_labels(first) or (len(sheet.columns) == n + 1 and is_whole(first))
+    side = holds_labels(first) or (
+        len(sheet.columns) == n + 1 and (is_whole(first) or sheet.texts(0) == sheet.header[1:])
+    )
     if len(sheet.columns) - side != n:
         raise InputError(
             f"{sheet.label} has {n:,} rows and {len(sheet.columns) - side:,} columns of numbers, "

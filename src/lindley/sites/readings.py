@@ -18,6 +18,10 @@ _TIME = re.compile(
     r"(?i)(date|time|date.?time|time.?stamp|day|week|month|year|hour|minute|doy|t|index|id|row|obs"
     r"|sample|run|datum|fecha|unnamed: 0)([\s_]*(\(.*\)|\[.*\]|utc|gmt|local))?"
 )
+_SUMMARY = re.compile(
+    r"(?i)\W*(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\W*"
+)
+_GAP_CODES = [-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999, -32768, 999, 9999, 99999]
 _EFFORT = 3e11  # multiplications spent on filling gaps
 _REFERENCES = (
     "Ledoit and Wolf (2004). A well-conditioned estimator for large-dimensional covariance "
@@ -42,8 +46,8 @@ def read_readings(source: Source, control: Control) -> Network:
     if "" in names:
         raise InputError(f"{sheet.label}: column {columns[names.index('')] + 1} needs a name.")
     data = np.column_stack([sheet.numbers(j, missing_ok=True) for j in columns])
-    if (np.abs(data) > 1e50).any():
-        raise InputError(f"{sheet.label} has readings beyond 1e50. If they mark gaps, write NA.")
+    _refuse_summaries(sheet, times, data)
+    _refuse_gap_codes(sheet, columns, data)
     usable = (~np.isnan(data)).sum(0) >= MIN_READINGS
     usable[usable] = np.nanmax(data[:, usable], 0) - np.nanmin(data[:, usable], 0) > 1e-45
     if not usable.any():
@@ -97,6 +101,33 @@ def _holds_times(sheet: Sheet, j: int, headed: bool) -> bool:
         return not j and headed and not heading
     # Ten whole numbers that only ever rise are dates or a count, not readings.
     return (headed and not heading) or bool((np.diff(sheet.numbers(j)) > 0).all())
+
+
+def _refuse_summaries(sheet: Sheet, times: list[int], data: np.ndarray) -> None:
+    """A row of totals would outweigh all the readings."""
+    rows = [i for j in times for i, cell in enumerate(sheet.columns[j]) if _is_summary(cell)]
+    sums = np.nansum(data[:-1], 0)
+    if len(data) > 3 and np.count_nonzero(sums) > 1 and np.allclose(data[-1], sums, 1e-4, 0):
+        rows.append(len(data) - 1)
+    if rows:
+        raise InputError(f"{sheet.where(rows[0])} sums up other rows. Remove it.")
+
+
+def _is_summary(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_SUMMARY.fullmatch(cell))
+
+
+def _refuse_gap_codes(sheet: Sheet, columns: list[int], data: np.ndarray) -> None:
+    """Loggers write -999 for a gap. Taken for a reading, it would get its site chosen."""
+    coded = np.isin(data, _GAP_CODES) | (np.abs(data) > 1e50)
+    real = data[~coded & ~np.isnan(data)]
+    low, high = (real.min(), real.max()) if len(real) else (0, 0)
+    # A code that lies among the readings, or just beyond them, may be one.
+    margin = (high - low) / 4
+    for i, k in np.argwhere(coded & ((data < low - margin) | (data > high + margin)))[:1]:
+        raise sheet.error(
+            i, columns[k], f"{data[i, k]:g} looks like a code for a gap. Write NA for every gap."
+        )
 
 
 def estimate(data: np.ndarray, control: Control) -> tuple[np.ndarray, float]:

@@ -21,7 +21,7 @@ _HOMES = {
         "StudentT",
     ],
     "study.rivals": ["Rival"],
-    "api.select": ["select"],
+    "api.select": ["select", "Kernel"],
 }  # fmt: skip
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted(_MODULE_OF)

@@ -83,7 +83,7 @@ def greedy(
     left = covariance.variances.copy()
     factor = np.empty((size, len(left)))
     chosen = np.empty(size, int)
-    for k in range(size):
+    for k in range(size if len(left) else 0):
         useful = left > covariance.negligible
         chosen[k] = j = first[k] if k < len(first) else np.argmax(left * favour * useful)
         if not useful[j]:
@@ -92,7 +92,7 @@ def greedy(
         factor[k] = (row - factor[:k, j] @ factor[:k]) / np.sqrt(left[j])
         left -= factor[k] ** 2
         left[j] = 0
-    return chosen
+    return chosen[: len(left)]
 
 
 def first_twins(rows: np.ndarray) -> np.ndarray:

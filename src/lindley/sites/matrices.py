@@ -85,14 +85,16 @@ def _checked(
             f"{label} is not positive semi-definite: site '{names[i]}' has the variance "
             f"{variances[i]:g}. Correct that entry of the diagonal."
         )
-    if not variances.any() and matrix.any():
+    if not matrix.any():
+        raise InputError(f"{label} holds only zeros. Give a covariance in which some site varies.")
+    if not variances.any():
         raise InputError(
             f"{label} is not positive semi-definite: its diagonal is zero, as if it held "
             "distances. Give covariances, or give coordinates and a kernel."
         )
     if ((variances > 1e100) | ((variances < 1e-100) & (variances > 0))).any():
         raise InputError(f"{label} has variances outside 1e-100 to 1e100. Change the units.")
-    spreads = np.sqrt(np.where(variances > 0, variances, 1e-12 * variances.max() or 1))
+    spreads = np.sqrt(np.where(variances > 0, variances, 1e-12 * variances.max()))
     with np.errstate(over="ignore"):
         correlation = (matrix / spreads / spreads[:, None]).clip(-1e100, 1e100)
     i, j = divmod(int(np.abs(correlation - correlation.T).argmax()), len(matrix))

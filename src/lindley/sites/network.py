@@ -28,10 +28,10 @@ class Network:
                 raise InputError(f"Two different sites are both called '{name}'. Rename one.")
 
 
-def find(names: Sequence[Name], wanted: Iterable[Name] | Name, role: str) -> np.ndarray:
+def find(names: Sequence[Name], wanted: Iterable[Name] | Name | None, role: str) -> np.ndarray:
     """The rows of the wanted sites. A text that is no name may be several, with commas between."""
-    wanted = [wanted] if isinstance(wanted, str | int | np.integer) else list(wanted)
-    if not wanted:
+    wanted = [wanted] if isinstance(wanted, str | int | np.integer) else wanted
+    if wanted is None or not (wanted := list(wanted)):
         return np.zeros(0, int)
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}

@@ -18,9 +18,9 @@ EARTH_RADIUS = 6371.0088  # km, the mean
 _HEADINGS = {
     "lon": ["lon", "longitude", "long", "lng", "lon_dd", "decimal_longitude"],
     "lat": ["lat", "latitude", "lat_dd", "decimal_latitude"],
-    "x": ["x", "easting"],
-    "y": ["y", "northing"],
-    "z": ["z"],
+    "x": ["x", "easting", "x_m", "x_km", "easting_m", "x_coord", "utm_x", "utm_e"],
+    "y": ["y", "northing", "y_m", "y_km", "northing_m", "y_coord", "utm_y", "utm_n"],
+    "z": ["z", "z_m", "z_km", "z_coord"],
 }
 _LABELS = ["site", "station", "sensor", "id", "site_id", "station_id", "sensor_id", "name",
            "site_name", "station_name", "label", "code", "index", "Unnamed: 0"]  # fmt: skip

@@ -18,6 +18,7 @@ _TIME = re.compile(
     r"(?i)(date|time|date.?time|time.?stamp|day|week|month|year|hour|minute|doy|t|index|id|row|obs"
     r"|sample|run|datum|fecha|unnamed: 0)([\s_]*(\(.*\)|\[.*\]|utc|gmt|local))?"
 )
+_SITE = re.compile(r"(?i)(site|station|sensor)[\s_]*(id|name|code|no|number)?")
 _SUMMARY = re.compile(
     r"(?i)\W*(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\W*"
 )
@@ -35,6 +36,11 @@ def read_readings(source: Source, control: Control) -> Network:
     if not settled:
         sheet = behead(sheet, _has_header(sheet))
     headed = any(sheet.header)
+    for heading in filter(_SITE.fullmatch, map(str.strip, sheet.header)):
+        raise InputError(
+            f"{sheet.label} has a column '{heading}', as if each row were one site's. Pivot it to "
+            "one row for each time and one column for each site."
+        )
     times = [j for j in range(len(sheet.header)) if _holds_times(sheet, j, headed)]
     columns = sorted(set(range(len(sheet.header))) - set(times))
     if not 2 <= len(columns) <= MAX_SITES:
@@ -105,7 +111,8 @@ def _holds_times(sheet: Sheet, j: int, headed: bool) -> bool:
 
 def _refuse_summaries(sheet: Sheet, times: list[int], data: np.ndarray) -> None:
     """A row of totals would outweigh all the readings."""
-    rows = [i for j in times for i, cell in enumerate(sheet.columns[j]) if _is_summary(cell)]
+    labels = sheet.columns[times[0]] if times else []
+    rows = [i for i, cell in enumerate(labels) if _is_summary(cell)]
     sums = np.nansum(data[:-1], 0)
     if len(data) > 3 and np.count_nonzero(sums) > 1 and np.allclose(data[-1], sums, 1e-4, 0):
         rows.append(len(data) - 1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lindley.criteria.base import Estimate, Settings
-from lindley.numerics.pairs import log_mean_ratio
+from lindley.numerics.pairs import log_likelihood, log_mean_ratio
 from lindley.numerics.rules import sampled_atoms, uniforms
 from lindley.study.study import Study
 
@@ -27,3 +27,21 @@ def estimate_gain(study: Study, runs: np.ndarray, settings: Settings) -> Estimat
     interval = (low, high) if high - low > 2 * (settings.accuracy or 0.01) else None
     middle = np.mean(bounds, axis=1)
     return Estimate((low + high) / 2, "nested sampling", middle, (high - low) / 2, interval)
+
+
+def estimate_squared_error(study: Study, runs: np.ndarray, settings: Settings) -> Estimate:
+    model, losses = study.likelihood, []
+    for r in range(16):
+        rng = settings.rng("score", r)
+        theta = sampled_atoms(study.prior, 2048, rng, settings.rule).theta
+        data, wanted = model(theta, runs), study.goal(theta) if study.goal else theta
+        ys = [family[:64].quantile(rng.random((64, len(runs)))) for family in data]
+        logs = log_likelihood(data, [y[:, None] for y in ys])
+        weights = np.exp(logs - logs.max(1, keepdims=True))
+        means = weights @ wanted / weights.sum(1, keepdims=True)
+        losses.append(-((means - wanted[:64]) ** 2).sum(1).mean())
+    return Estimate(float(np.mean(losses)), "nested sampling", np.array(losses))
+
+
+def estimate_observed(study: Study, runs: np.ndarray, settings: Settings) -> Estimate:
+    return estimate_gain(study, runs, settings)

@@ -21,6 +21,9 @@ _HOMES = {
         "StudentT",
     ],
     "study.rivals": ["Rival"],
+    "api.design": ["design"],
+    "api.evaluate": ["compare", "evaluate"],
+    "api.size": ["size"],
     "api.select": ["select", "Kernel"],
 }  # fmt: skip
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from lindley.cli.design import compare, design, evaluate, size
 from lindley.cli.select import select
 from lindley.errors import LindleyError
 
@@ -21,6 +22,8 @@ def options() -> None:
     pass
 
 
+for command in (design, evaluate, compare, size):
+    app.command()(command)
 app.command()(select)
 
 

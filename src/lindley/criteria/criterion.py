@@ -1,7 +1,6 @@
 """A criterion says how good a design is, and offers a search something to climb."""
 
-from collections.abc import Iterator
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,16 +27,17 @@ class Criterion:
         """The value, on draws that no search has seen."""
         raise NotImplementedError
 
-    def objectives(self, pool: np.ndarray, example: np.ndarray) -> Iterator[Objective]:
-        """Stand-ins for designs of the example's size, the most promising first.
-
-        `pool` is a spread of the runs allowed. Later ones are tried if the first proves unfaithful.
-        """
+    def objective(self, pool: np.ndarray, runs: int) -> Objective:
+        """A stand-in for the value of designs of this size. `pool` is a spread of allowed runs."""
         raise NotImplementedError
 
-    def faithful(self, objective: Objective, design: np.ndarray, estimate: Estimate) -> bool:
-        """Whether the objective told the truth about the design that it led to."""
-        return True
+    def sequel(self, first: Objective, design: np.ndarray, pool: np.ndarray) -> Objective | None:
+        """Another stand-in to go on with, if the first may have misled the search to `design`."""
+        return None
+
+    def relaxed(self, pool: np.ndarray) -> Any:
+        """The same criterion as a concave function of weights on runs, if it is one."""
+        return None
 
     def efficiency(self, value: float, best: float) -> float | None:
         """A value as a fraction of a better one, if that has a meaning."""
@@ -57,6 +57,11 @@ class Criterion:
     def affordable(self, seconds: float, each: float, least: int, most: int) -> int:
         """The power of 2 from `least` to `most` that fits, if one item takes `each` seconds."""
         return int(np.clip(2 ** np.floor(np.log2(seconds / each)), least, most))
+
+    def check_model(self, runs: np.ndarray) -> None:
+        """Refuse a model that is no distribution somewhere, before the long work."""
+        count = self.affordable(0.02, len(runs) * self.model.cost, 1, 256)
+        self.model(self.atoms(count, "search").theta[:count], runs)
 
     def require_priors(self) -> None:
         for name in np.array(self.prior.names)[self.prior.are(Guess)][:1]:

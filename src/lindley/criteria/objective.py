@@ -60,6 +60,9 @@ class Objective:
 
     kernels: Sequence[Kernel]
     sketcher: Callable[[int], Kernel] | None = None
+    effort: float = 2.0  # the seconds of search that it deserves
+    noise: float = 1e-9  # changes of level below this mean nothing
+    trusted: bool = True  # it ranks designs as the criterion does
 
     def sketch(self, index: int) -> "Objective":
         """A cheap version. Each index has other draws, so that starts do not share an error."""

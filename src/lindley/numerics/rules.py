@@ -68,6 +68,10 @@ class Atoms:
     def __len__(self) -> int:
         return len(self.weights)
 
+    def first(self, count: int) -> "Atoms":
+        weights = self.weights[:count]
+        return Atoms(self.z[:count], self.theta[:count], weights / weights.sum())
+
 
 def sampled_atoms(prior: Prior, count: int, rng: np.random.Generator, rule: str = "auto") -> Atoms:
     z = prior.latent(uniforms(count, len(prior.names), rng, rule))

@@ -1,7 +1,7 @@
 """The designs that are allowed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,15 @@ class Space:
     def coupled(self) -> bool:
         """Whether one run can rule out another."""
         return bool(self.gaps.any() or self.max_replicates or self.budget is not None)
+
+    @property
+    def uncoupled(self) -> "Space":
+        """With only the limits on each run by itself."""
+        factors = {
+            name: f if isinstance(f, Levels) else replace(f, min_gap=0)
+            for name, f in self.factors.items()
+        }
+        return replace(self, factors=factors, max_replicates=None, budget=None)
 
     def allows(self, runs: np.ndarray) -> np.ndarray:
         """For each run, whether it is within the bounds and meets the constraints."""

@@ -1,203 +1,21 @@
 """D, A, E, I, the Fisher information gain, and users' own functions of the information."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from lindley.criteria.base import Estimate, Settings, standard_error
-from lindley.criteria.criterion import Criterion
+from lindley.criteria.base import Settings
 from lindley.criteria.fisher import measures
-from lindley.criteria.fisher.kernel import Information
+from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.rows import (
-    NEAR_ZERO,
     Directions,
-    is_constant,
-    needs_limit,
     prediction_rows,
     root,
 )
-from lindley.criteria.objective import Objective
-from lindley.errors import InputError, NoAnswer
-from lindley.numerics.rules import Atoms, gauss_atoms, gauss_size, is_finite
+from lindley.errors import InputError
 from lindley.study.sampling import uniform_runs
 from lindley.study.study import Study
-
-REPLICATES = 8
-RARE = 0.005  # information that is singular on less of the prior is taken to be so by rounding
-_RIDGE = 1e-10  # of a typical run's information: lets a search rank singular designs
-
-
-class FisherCriterion(Criterion):
-    """The prior mean of a measure of the information."""
-
-    measure: measures.Measure
-
-    def __init__(self, study: Study, settings: Settings) -> None:
-        super().__init__(study, settings)
-        if study.rivals:
-            raise InputError(
-                f"The criterion '{self.name}' is for one model. For rival models, use shannon."
-            )
-        self.wanted = study.goal.names if study.goal else self.prior.names
-        self.size = len(self.prior.names)
-
-    def focus(self, theta: np.ndarray, stream: int) -> np.ndarray:
-        """The derivatives (draws, r, p) of what is to be estimated."""
-        if self.study.goal:
-            return self.study.goal.slopes(theta)
-        return np.tile(np.eye(self.size), (len(theta), 1, 1))
-
-    @cached_property
-    def point(self) -> Atoms | None:
-        """The one value of the parameters that matters, if there is one."""
-        goal = self.study.goal
-        if self.study.local:
-            theta = self.prior.mean[None]
-            if not np.isfinite(theta).all():
-                raise InputError("A prior has no mean, so 'local' has no meaning. Use guess(...).")
-            return Atoms(0 * theta, theta, np.ones(1))
-        if is_constant(self.model) and (not goal or goal.columns is not None):
-            z = np.zeros((1, self.size))
-            return Atoms(z, self.prior.values(z), np.ones(1))
-        return None
-
-    def draw_seconds(self, runs: int) -> float:
-        return 1e-5 + 4e-9 * self.size**3 + runs * self.size * (self.model.cost + 1e-9 * self.size)
-
-    def values(self, atoms: Atoms, upper: np.ndarray, stream: int) -> np.ndarray:
-        """The measure at each draw, for information R'R."""
-        focus = self.focus(atoms.theta, stream)
-        if not self.measure.whitened:
-            return self.measure(upper.mT @ upper, focus, np.inf)[0]
-        split = Directions.of(upper, self.model.precision)
-        if atoms.weights @ split.hides(focus).any(axis=1) > RARE * (not is_finite(self.prior)):
-            return np.full(len(atoms), 0.0 if self.name == "E" else -np.inf)
-        if isinstance(self.measure, measures.Determinant) and not self.study.goal:
-            return split.log_det
-        return self.measure(np.eye(self.size) + 0 * upper, focus @ split.basis, 1e300)[0]
-
-    def assess(self, design: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
-        runs, settings = self.whole(design), self.settings
-        shares = np.ones(len(runs))
-        shares[len(self.study.done) :] = 1 if weights is None else weights
-
-        def mean(atoms: Atoms, stream: int = 0) -> float:
-            self.model(atoms.theta[:64], runs)
-            upper = root(self.model, atoms.theta, runs, shares)
-            return float(atoms.weights @ self.values(atoms, upper, stream))
-
-        def accurate(value: float, error: float, fraction: float) -> bool:
-            return error <= (settings.accuracy or fraction / self.measure.level(value)[1])
-
-        most = self.affordable(3 / REPLICATES, self.draw_seconds(len(runs)), 16, 2**14)
-        exact = self.point or (is_finite(self.prior) and gauss_size(self.prior, 2) <= 2**16)
-        if exact:
-            atoms = self.point or gauss_atoms(self.prior, 2)
-            method = "local" if self.study.local else "exact"
-            each = np.array([mean(atoms, r) for r in range(REPLICATES if self.name == "I" else 1)])
-            return Estimate(each.mean(), method, each[: len(each) * np.isfinite(each).all()])
-        nodes = settings.nodes
-        if settings.rule == "gauss" or (settings.rule == "auto" and self._few_nodes(most)):
-            check_gauss(self, 2**18)
-            value, check = (mean(gauss_atoms(self.prior, k), k) for k in (nodes, nodes * 3 // 2))
-            if np.isfinite([value, check]).all() and (
-                settings.rule == "gauss" or accurate(value, abs(value - check), 1e-5)
-            ):
-                value, bias = value if settings.rule == "gauss" else check, abs(value - check)
-                return Estimate(value, "Gauss quadrature", bias=bias)
-        count = min(256, most)
-        while True:
-            each = np.array([mean(self.atoms(count, "score", r), r) for r in range(REPLICATES)])
-            if not np.isfinite(each).all():
-                return Estimate(-np.inf, "singular information")
-            done = count >= most or settings.control.expired
-            if done or accurate(each.mean(), standard_error(each), 5e-4):
-                rule = "sobol" if settings.rule in ("auto", "gauss") else settings.rule
-                return Estimate(each.mean(), f"mean over {rule} draws", each)
-            count = min(4 * count, most)
-
-    def _few_nodes(self, most: int) -> bool:
-        return gauss_size(self.prior, self.settings.nodes) <= min(most, 1000)
-
-    def information(self, atoms: Atoms, pool: np.ndarray) -> Information:
-        """The criterion on these atoms, as a function of the new runs."""
-        theta, focus = atoms.theta, self.focus(atoms.theta, REPLICATES)
-        done = root(self.model, theta, self.study.done)
-        basis, offset, ridge = np.eye(self.size) + 0 * done, np.zeros(len(theta)), 0.0
-        if self.measure.whitened:
-            split = self._typical(atoms, pool, done, focus)
-            basis, ridge = split.basis, _RIDGE
-            if isinstance(self.measure, measures.Determinant) and not self.study.goal:
-                focus, offset = None, split.log_det
-        return Information(
-            model=self.model,
-            measure=self.measure,
-            theta=theta,
-            weights=atoms.weights,
-            basis=basis,
-            base=(done @ basis).mT @ (done @ basis) + ridge * np.eye(self.size),
-            focus=None if focus is None else focus @ basis,
-            offset=offset,
-            zero=np.float64(NEAR_ZERO * needs_limit(self.model, theta, pool)),
-        )
-
-    def _typical(
-        self, atoms: Atoms, pool: np.ndarray, done: np.ndarray, focus: np.ndarray
-    ) -> Directions:
-        """The information of an average run. If that is singular, so is every design's."""
-        for some in (pool[: max(64, 4 * self.size)], pool):
-            upper = root(self.model, atoms.theta, some, 1 / len(some))
-            both = np.linalg.qr(np.concatenate([upper, done], axis=1), mode="r")
-            split = Directions.of(both, self.model.precision)
-            hidden = split.hides(focus)
-            if atoms.weights @ hidden.any(axis=1) <= RARE:
-                return split
-        lost = atoms.weights @ split.hides(np.eye(self.size) + 0 * both) > RARE / self.size
-        raise NoAnswer(
-            f"No design can estimate {', '.join(np.array(self.prior.names)[lost])}: the responses "
-            "confound them, or do not depend on them. Fix one at a known value, widen the factors, "
-            "or use the criterion shannon, which lets the prior fill the gap."
-        )
-
-    def search_atoms(self, runs: int) -> tuple[Atoms, Atoms | None, int]:
-        """The atoms to search on, any others for sketches, and the size of a sketch."""
-        block = self.affordable(0.01, self.draw_seconds(runs), 16, 256)
-        count = block * (16 if block >= 64 else 4)
-        if self.point:
-            return self.point, None, 1
-        sample = self.atoms(count, "search")
-        if self.settings.rule == "gauss":
-            check_gauss(self, 2**18)
-        elif self.settings.rule != "auto" or is_finite(self.prior) or not self._few_nodes(count):
-            return sample, None, 4 * block if is_finite(self.prior) else block
-        nodes = (
-            self.settings.nodes if gauss_size(self.prior, 2) > 2 else max(self.settings.nodes, 64)
-        )
-        atoms = gauss_atoms(
-            self.prior, self.settings.nodes if self.settings.rule == "gauss" else nodes
-        )
-        block = min(block, 64)
-        return atoms, self.atoms(4 * block, "search"), block
-
-    def objectives(self, pool: np.ndarray, example: np.ndarray) -> Iterator[Objective]:
-        atoms, rough, block = self.search_atoms(len(example))
-        kernel = self.information(atoms, pool)
-        yield kernel.objective(block, rough and self.information(rough, pool))
-
-    def efficiency(self, value: float, best: float) -> float | None:
-        if not self.measure.concave or not np.isfinite(best):
-            return None
-        return float(np.exp(self.measure.level(value)[0] - self.measure.level(best)[0]))
-
-
-def check_gauss(criterion: Criterion, most: float) -> None:
-    if gauss_size(criterion.prior, criterion.settings.nodes) > most:
-        raise InputError(
-            "A Gauss rule for this prior has too many nodes, or does not exist. "
-            "Use fewer nodes, or the rule sobol."
-        )
 
 
 class D(FisherCriterion):

@@ -107,4 +107,5 @@ class Information(Kernel):
         """In blocks of `size` draws. The blocks of `rough` serve as sketches."""
         sketches = [replace(block, power=np.float64(32)) for block in (rough or self).blocks(size)]
         kernels = jax.device_put(replace(self, power=np.float64(self.power)).blocks(size))
-        return Objective(kernels, lambda index: sketches[index % len(sketches)])
+        noise = 1e-9 if rough or len(kernels) == 1 else 3e-6
+        return Objective(kernels, lambda index: sketches[index % len(sketches)], noise=noise)

@@ -83,6 +83,24 @@ class Determinant(Measure):
 
 
 @dataclass(frozen=True)
+class Gain(Determinant):
+    """The Shannon gain of a normal posterior with this precision, from a standard normal prior."""
+
+    def __call__(self, matrix: Array, focus: Array, power: Array) -> tuple[Array, Array]:
+        value, slope = Determinant(self.size)(matrix, focus, power)
+        return value / 2, slope / 2
+
+    def added(self, matrix: Array, focus: Array, power: Array, rows: Array) -> Array:
+        return Determinant(self.size).added(matrix, focus, power, rows) / 2
+
+    def level(self, value: Array) -> tuple[Array, Array]:
+        # The logarithm of the signal-to-noise ratio, which keeps small gains apart.
+        each = np.maximum(2 * value / self.size, 1e-100)
+        learned = -np.expm1(-each)
+        return each + np.log(learned), 2 / self.size / learned
+
+
+@dataclass(frozen=True)
 class Variance(Measure):
     def __call__(self, matrix: Array, focus: Array, power: Array) -> tuple[Array, Array]:
         reach = focus @ invert(matrix)[0]

@@ -18,6 +18,10 @@ Rows = Callable[[Model, Array, Array], Array]
 NEAR_ZERO = 1e-30
 
 
+class NoDerivative(InputError):
+    """Only the criteria that need Fisher information let this reach the user."""
+
+
 def information_rows(model: Model, theta: Array, runs: Array) -> Array:
     """(draws, runs, rows, p). Traceable."""
     rows = [
@@ -75,7 +79,7 @@ def in_chunks(
             model(theta, some)
             rows = np.where(np.isfinite(rows), rows, rows_at(np.where(some == 0, NEAR_ZERO, some)))
             for i, j, *_ in np.argwhere(~np.isfinite(rows))[:1]:
-                raise InputError(
+                raise NoDerivative(
                     f"The model has no derivative {model.place(theta[i], some[j])}, so no Fisher "
                     "information. Narrow the factor's range or the prior."
                 )

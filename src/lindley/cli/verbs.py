@@ -1,0 +1,107 @@
+"""What the commands that take a study share: their options, and the way that they run."""
+
+import inspect
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import lindley
+from lindley.cli.common import Json, Out, Report, Seed, TimeLimit, deliver
+from lindley.cli.progress import progress_bar
+from lindley.errors import InputError
+
+StudyFile = Annotated[Path, Argument(help="A study file. `lindley new` writes one.")]
+Verb = tuple[str, tuple[Any, ...], dict[str, Any]]  # a function of lindley, and its arguments
+
+_CRITERIA = (
+    "shannon, entropy, large-variance, squared-error, laplace, laplace-observed, fisher, "
+    "D, A, E or I."
+)
+
+
+def _run(
+    call: Verb,
+    *,
+    criterion: Annotated[str | None, Option(help=_CRITERIA)] = None,
+    target: Annotated[
+        list[str] | None, Option(help="What is to be learned. May be repeated.")
+    ] = None,
+    local: Annotated[
+        bool, Option("--local", help="A Fisher-based criterion at the prior mean.")
+    ] = False,
+    seed: Seed = 0,
+    accuracy: Annotated[float | None, Option(help="The standard error wanted.")] = None,
+    effort: Annotated[float, Option(help="How hard to search, relative to the default.")] = 1.0,
+    time_limit: TimeLimit = None,
+    rule: Annotated[str, Option(help="auto, gauss, sobol, lattice or monte-carlo.")] = "auto",
+    nodes: Annotated[int, Option(help="For each dimension of a Gauss rule.")] = 20,
+    as_json: Json = False,
+    out: Out = None,
+    run_sheet: Annotated[
+        bool,
+        Option("--run-sheet", help="--out has the runs in random order, with room for responses."),
+    ] = False,
+    report: Report = None,
+) -> None:
+    from lindley.files.writing import check_writable, write_table
+
+    name, arguments, named = call
+    if run_sheet and (not out or name in ("compare", "size")):
+        raise InputError(
+            "--run-sheet goes with one design and --out, as in --run-sheet --out runs.csv."
+        )
+    for path in filter(None, (out, report)):
+        check_writable(path, table=path is out)
+        if path.resolve() in [given.resolve() for given in arguments if isinstance(given, Path)]:
+            raise InputError(f"{path} is an input, and would be overwritten. Choose another path.")
+    _use_compilation_cache()
+    with progress_bar() as progress:
+        result = getattr(lindley, name)(
+            *arguments,
+            **named,
+            criterion=criterion,
+            targets=target or None,
+            local=local or None,
+            seed=seed,
+            accuracy=accuracy,
+            effort=effort,
+            time_limit=time_limit,
+            rule=rule,
+            nodes=nodes,
+            progress=progress,
+        )
+    deliver(result, as_json, None if run_sheet else out, report)
+    if run_sheet and out:
+        write_table(result.run_sheet(), out)
+
+
+def verb(own: Callable[..., Verb]) -> Callable[..., None]:
+    """A command with the function's own options, and then the shared ones."""
+    first = inspect.signature(own).parameters
+    shared = list(inspect.signature(_run).parameters.values())[1:]
+
+    @wraps(own)
+    def command(**given: Any) -> None:
+        _run(own(**{name: given.pop(name) for name in first}), **given)
+
+    vars(command)["__signature__"] = inspect.Signature([*first.values(), *shared])
+    command.__annotations__ = own.__annotations__ | _run.__annotations__
+    return command
+
+
+def _use_compilation_cache() -> None:
+    """Compiling takes longer than a small design, so keep the code for the next command."""
+    import jax
+
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    try:
+        (folder := home / "lindley").mkdir(0o700, parents=True, exist_ok=True)
+    except OSError:
+        return
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -1,0 +1,26 @@
+"""The criteria by name."""
+
+from lindley.criteria.base import Settings
+from lindley.criteria.criterion import Criterion
+from lindley.criteria.entropy import Entropy, LargeVariance
+from lindley.criteria.fisher.criteria import A, D, E, FisherGain, OwnCriterion, PredictionVariance
+from lindley.criteria.fisher.laplace import Laplace
+from lindley.criteria.shannon.criterion import LaplaceObserved, Shannon, SquaredError
+from lindley.errors import InputError, suggest
+from lindley.study.study import Study
+
+_KINDS = (
+    Shannon, Entropy, LargeVariance, SquaredError, Laplace, LaplaceObserved,
+    FisherGain, D, A, E, PredictionVariance,
+)  # fmt: skip
+CRITERIA: dict[str, type[Criterion]] = {kind.name: kind for kind in _KINDS}
+
+
+def criterion_for(study: Study, settings: Settings) -> Criterion:
+    if callable(study.criterion):
+        return OwnCriterion(study, settings)
+    for name, kind in CRITERIA.items():
+        if name.lower() == str(study.criterion).lower():
+            return kind(study, settings)
+    hint = suggest(str(study.criterion), CRITERIA)
+    raise InputError(f"There is no criterion '{study.criterion}'. {hint}")

@@ -1,0 +1,119 @@
+"""The posterior taken as normal, in coordinates where the prior is standard normal."""
+
+import numpy as np
+
+from lindley.criteria.base import Settings
+from lindley.criteria.fisher import measures
+from lindley.criteria.fisher.base import FisherCriterion
+from lindley.criteria.fisher.kernel import Information
+from lindley.criteria.fisher.rows import NEAR_ZERO, needs_limit, root
+from lindley.numerics.rules import Atoms
+from lindley.study.families import Normal
+from lindley.study.study import Study
+
+
+def is_linear(study: Study, runs: np.ndarray) -> bool:
+    """Whether the data and the targets are jointly normal, so that the approximation is exact."""
+    prior, size = study.prior, len(study.prior.names)
+    if not prior.standard:
+        return False
+    probes = 1.5 * np.random.default_rng(0).standard_normal(
+        (64 if study.likelihood.smooth else 4, size)
+    )
+    theta = prior.values(np.vstack([np.zeros(size), np.eye(size), probes]))
+
+    def affine(values: np.ndarray, scale: np.ndarray) -> bool:
+        moved = values[1:] - values[0]
+        miss = abs(probes @ moved[:size] - moved[size:])
+        return bool((miss <= 1e-7 * scale + 1e-14 * size * abs(values).max(axis=0)).all())
+
+    if study.goal and not affine(targets := study.goal(theta), targets.std(axis=0)):
+        return False
+    return all(
+        isinstance(family, Normal)
+        and (family.sd == family.sd[0]).all()
+        and affine(family.mean, np.minimum(family.sd[0], family.mean.std(axis=0)))
+        for family in study.likelihood.compute(theta, runs)
+    )
+
+
+def _whitening(upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse root of I + R'R, and half its log determinant."""
+    prior = np.broadcast_to(np.eye(upper.shape[-1]), (len(upper), *[upper.shape[-1]] * 2))
+    both = np.linalg.qr(np.concatenate([upper, prior], axis=1), mode="r")
+    return np.linalg.inv(both), np.log(abs(both.diagonal(axis1=1, axis2=2))).sum(axis=1)
+
+
+class Laplace(FisherCriterion):
+    """The Shannon gain by expected information and the prior's curvature."""
+
+    name, label, unit = "laplace", "Normal approximation to the information gain", "nats"
+    with_prior = True
+
+    def __init__(self, study: Study, settings: Settings, linear: bool = False) -> None:
+        super().__init__(study, settings)
+        self.require_priors()
+        centre = np.zeros((1, self.size))
+        self.point = Atoms(centre, self.prior.values(centre), np.ones(1)) if linear else None
+        self.measure = self._measure()
+
+    def _measure(self) -> measures.Measure:
+        if not self.study.goal:
+            return measures.Gain(self.size)
+        rank = np.linalg.matrix_rank(self._directions(self.atoms(8, "probe")), tol=1e-6).max()
+        return measures.Gain(max(int(rank), 1))
+
+    def _slopes(self, atoms: Atoms) -> np.ndarray:
+        return self.focus(atoms.theta, 0) @ self.prior.stretch(atoms.z)
+
+    def _directions(self, atoms: Atoms) -> np.ndarray:
+        slopes = self._slopes(atoms)
+        return slopes / np.maximum(np.linalg.norm(slopes, axis=2, keepdims=True), 1e-300)
+
+    def wanted_slopes(self, atoms: Atoms) -> np.ndarray | None:
+        """Orthonormal, so that the prior has no term of its own in the gain."""
+        assert isinstance(self.measure, measures.Gain)
+        if not self.study.goal:
+            return None
+        return np.linalg.svd(self._directions(atoms))[2][:, : self.measure.size]
+
+    def values(self, atoms: Atoms, upper: np.ndarray, stream: int) -> np.ndarray:
+        white, gain = _whitening(upper @ self.prior.stretch(atoms.z))
+        if (focus := self.wanted_slopes(atoms)) is None:
+            return gain
+        return self.measure(np.eye(self.size) + 0 * upper, focus @ white, np.inf)[0]
+
+    def information(self, atoms: Atoms, pool: np.ndarray) -> Information:
+        theta, stretch = atoms.theta, self.prior.stretch(atoms.z)
+        some = pool[: 32 * (1 + self.size // 16)]
+        done = root(self.model, theta, self.study.done) @ stretch
+        typical = root(self.model, theta, some, 1 / len(some)) @ stretch
+        white, gain = _whitening(np.concatenate([typical, done], axis=1))
+        focus = self.wanted_slopes(atoms)
+        return Information(
+            model=self.model,
+            measure=self.measure,
+            theta=theta,
+            weights=atoms.weights,
+            basis=stretch @ white,
+            base=white.mT @ white + (done @ white).mT @ (done @ white) + 1e-12 * np.eye(self.size),
+            focus=None if focus is None else focus @ white,
+            offset=gain * (focus is None),
+            zero=np.float64(NEAR_ZERO * needs_limit(self.model, theta, pool)),
+        )
+
+    def efficiency(self, value: float, best: float) -> float | None:
+        return float(np.exp(min((value - best) / len(self.wanted), 50)))
+
+
+class LaplaceVariance(Laplace):
+    """The posterior variance of the targets, likewise."""
+
+    def _measure(self) -> measures.Measure:
+        return measures.Variance()
+
+    def wanted_slopes(self, atoms: Atoms) -> np.ndarray:
+        return self._slopes(atoms)
+
+    def efficiency(self, value: float, best: float) -> float | None:
+        return FisherCriterion.efficiency(self, value, best)

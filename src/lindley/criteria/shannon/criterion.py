@@ -1,0 +1,180 @@
+"""The criteria that need the posterior: each chooses its method from the study and the design."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from lindley.criteria.base import Estimate, Settings
+from lindley.criteria.criterion import Criterion
+from lindley.criteria.fisher.base import check_gauss
+from lindley.criteria.fisher.laplace import Laplace, LaplaceVariance, is_linear
+from lindley.criteria.fisher.rows import NoDerivative, root
+from lindley.criteria.objective import Objective
+from lindley.criteria.shannon import objectives, sampling
+from lindley.criteria.shannon.quadrature import Grid, summed_gain
+from lindley.errors import InputError, NoAnswer
+from lindley.numerics.rules import gauss_atoms, is_finite
+from lindley.study.study import Study
+
+_ATOMS_PER_CELL = 32  # a gain of g nats cuts the prior into about exp(g) cells
+
+
+class PosteriorCriterion(Criterion):
+    """A search starts on the normal approximation, and goes on with simulated posteriors."""
+
+    approximation: type[Laplace]
+
+    def __init__(self, study: Study, settings: Settings) -> None:
+        super().__init__(study, settings)
+        self.require_priors()
+
+    def estimate(self, runs: np.ndarray) -> Estimate:
+        """Where there is no closed form."""
+        raise NotImplementedError
+
+    def relaxed(self, pool: np.ndarray) -> Laplace | None:
+        probe = np.vstack([self.study.done, pool])
+        if self.settings.rule == "auto" and is_linear(self.study, probe):
+            return self.approximation(self.study, self.settings, linear=True)
+        return None
+
+    def assess(self, design: np.ndarray) -> Estimate:
+        if exact := self.relaxed(design):
+            return replace(exact.assess(design), method="closed form")
+        return self.estimate(self.whole(design))
+
+    def objective(self, pool: np.ndarray, runs: int) -> Objective:
+        if exact := self.relaxed(pool[:256]):
+            return exact.objective(pool, runs)
+        return self.first_objective(pool, runs) or self._pairs(pool, runs, 5.0, 1.0)
+
+    def first_objective(self, pool: np.ndarray, runs: int) -> Objective | None:
+        if is_finite(self.prior):
+            return None
+        try:
+            rough = self.approximation(self.study, replace(self.settings, rule="sobol"))
+            return replace(rough.objective(pool, runs), effort=1.5, trusted=False)
+        except NoDerivative:
+            return None
+
+    def sequel(self, first: Objective, design: np.ndarray, pool: np.ndarray) -> Objective | None:
+        if first.trusted or isinstance(first.kernels[0], objectives.Pairs):
+            return None
+        atoms = self.atoms(self.affordable(0.1, 32 * self.model.cost, 8, 64), "probe")
+        try:
+            upper = root(self.model, atoms.theta, self.whole(design)) @ self.prior.stretch(atoms.z)
+        except NoDerivative:
+            return self._pairs(pool, len(design), 5.0, 1.0)
+        signals = np.linalg.svd(upper, compute_uv=False)
+        blurs = 1.25 ** np.arange(200)
+        gains = np.log1p((signals / blurs[:, None, None]) ** 2).sum(axis=2) @ atoms.weights / 2
+        least = int(np.argmax(gains <= math.log(self._most_atoms(len(design)) / 8)))
+        if least:
+            # Posteriors this sharp are normal, unless there are several modes or edges.
+            true = type(self)(self.study, self.settings.apart()).assess(design)
+            if self.faithful(first.score(design)[0], true):
+                return None
+        return self._pairs(pool, len(design), gains[least], blurs[least])
+
+    def faithful(self, promised: float, true: Estimate) -> bool:
+        raise NotImplementedError
+
+    def _most_atoms(self, runs: int) -> int:
+        return self.affordable(
+            0.01, (runs + len(self.study.done)) * self.model.cost, 256, objectives.MAX_ATOMS
+        )
+
+    def _pairs(self, pool: np.ndarray, runs: int, gain: float, blur: float) -> Objective:
+        count = 2 ** math.ceil(
+            math.log2(_ATOMS_PER_CELL * (4 if self.study.goal else 1)) + gain / math.log(2)
+        )
+        count = min(max(count, 512), self._most_atoms(runs))
+        squared = self.approximation is LaplaceVariance
+        return objectives.pairs_objective(self, pool, runs, count, blur, squared)
+
+
+class Shannon(PosteriorCriterion):
+    name, label, unit = "shannon", "Expected information gain", "nats"
+    approximation = Laplace
+
+    def estimate(self, runs: np.ndarray) -> Estimate:
+        study, settings = self.study, self.settings
+        if settings.rule == "gauss":
+            return self._by_gauss(runs)
+        summed = None if study.goal else summed_gain(study, runs, settings)
+        return summed or sampling.estimate_gain(study, runs, settings)
+
+    def _by_gauss(self, runs: np.ndarray) -> Estimate:
+        """The product rule as asked for. Its error is its distance from the automatic choice."""
+        check_gauss(self, 2**16)
+        nodes = self.settings.nodes
+        grid = Grid(self.study, runs, gauss_atoms(self.prior, nodes), nodes)
+        if self.study.goal or grid.seconds > 30:
+            raise InputError(
+                "The rule gauss is for a few distinct runs with normal or count responses, and no "
+                "targets. Leave the rule to be chosen automatically."
+            )
+        value = grid.gain()
+        check = Shannon(self.study, replace(self.settings, rule="auto")).estimate(runs)
+        if abs(value - check.value) > 0.01 + 3 * check.error:
+            raise NoAnswer(
+                f"A Gauss rule with {nodes} nodes is too coarse for this study. "
+                "Use more nodes, or leave the rule to be chosen automatically."
+            )
+        method = f"Gauss product rule, {nodes} nodes a dimension"
+        return Estimate(value, method, bias=abs(value - check.value) + check.error)
+
+    def first_objective(self, pool: np.ndarray, runs: int) -> Objective | None:
+        if self.settings.rule == "gauss":
+            check_gauss(self, 2**16)
+        if not self.study.goal and (exact := objectives.outcomes_objective(self, pool, runs)):
+            return exact
+        if is_finite(self.prior) or objectives.classes(self, self.atoms(256, "probe")) is None:
+            return super().first_objective(pool, runs)
+        return objectives.discriminant_objective(self, runs)
+
+    def faithful(self, promised: float, true: Estimate) -> bool:
+        return abs(promised - true.value) < 0.015 * true.value + 0.02 + 2 * true.error
+
+    def efficiency(self, value: float, best: float) -> float | None:
+        size = len(self.study.goal.names if self.study.goal else self.prior.names)
+        return math.exp(min((value - best) / size, 50))
+
+
+class SquaredError(PosteriorCriterion):
+    name, label = "squared-error", "Minus the expected squared error"
+    approximation = LaplaceVariance
+
+    def __init__(self, study: Study, settings: Settings) -> None:
+        super().__init__(study, settings)
+        if study.rivals and (not study.goal or "model" in study.goal.names):
+            raise InputError(
+                "Rival models have no squared error. Name shared parameters as targets, or use shannon."
+            )
+
+    def estimate(self, runs: np.ndarray) -> Estimate:
+        return sampling.estimate_squared_error(self.study, runs, self.settings)
+
+    def faithful(self, promised: float, true: Estimate) -> bool:
+        return abs(promised - true.value) < 0.1 * abs(true.value) + 2 * true.error
+
+    def efficiency(self, value: float, best: float) -> float | None:
+        return best / value if value < 0 else None
+
+
+class LaplaceObserved(Laplace):
+    """Observed information scatters about the expected, which therefore guides the search."""
+
+    name = "laplace-observed"
+
+    def __init__(self, study: Study, settings: Settings) -> None:
+        super().__init__(study, settings)
+        if study.goal:
+            raise InputError("'laplace-observed' takes no targets. Remove them, or use laplace.")
+
+    def assess(self, design: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
+        return sampling.estimate_observed(self.study, self.whole(design), self.settings)
+
+    def relaxed(self, pool: np.ndarray) -> None:
+        return None

@@ -1,0 +1,155 @@
+"""Builds the kernels for a search, each sized to the study."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import numpy as np
+from scipy.special import ndtri
+
+from lindley.criteria.criterion import Criterion
+from lindley.criteria.objective import Kernel, Objective
+from lindley.criteria.shannon.outcomes import Outcomes, outcome_count
+from lindley.criteria.shannon.surrogates import Discriminant, Pairs, as_normal
+from lindley.numerics.rules import Atoms, gauss_atoms, gauss_size, is_finite, uniforms
+from lindley.study.families import Normal
+
+MAX_ATOMS = 2**14
+_MAX_OUTCOMES, _MAX_CLASSES, _BLOCKS = 2**17, 32, 8
+
+
+def _sampled(kernel: Callable[[int], Kernel], runs: int, noise: float, trusted: bool) -> Objective:
+    """Blocks of one shape, so one compilation serves both the sketches and the whole."""
+    kernels = jax.device_put([kernel(block) for block in range(_BLOCKS)])
+    effort = float(np.clip(2000 * kernels[0].seconds(runs)[0], 2, 8))
+    return Objective(kernels, lambda index: kernel(_BLOCKS + index), effort, noise, trusted)
+
+
+def outcomes_objective(criterion: Criterion, pool: np.ndarray, runs: int) -> Objective | None:
+    """The exact gain, if there are few enough outcomes at any design."""
+    study, settings, model = criterion.study, criterion.settings, criterion.model
+    total, hermite = runs + len(study.done), settings.rule == "gauss"
+    discrete = all(family.discrete for family in model.varies)
+    if total > math.log2(_MAX_OUTCOMES) or not (discrete or settings.rule in ("auto", "gauss")):
+        return None
+    some = np.vstack([study.done, pool[:256]])
+    probe = criterion.atoms(criterion.affordable(0.1, len(some) * model.cost, 16, 256), "search", 0)
+    counts = [
+        settings.nodes if hermite and isinstance(family, Normal) else outcome_count(family)
+        for family in model(probe.theta, some)
+    ]
+    if total * math.log(math.prod(counts)) > math.log(_MAX_OUTCOMES * (32 if hermite else 1)):
+        return None
+    outcomes = math.prod(counts) ** total
+    kernel = partial(
+        Outcomes, model=model, counts=tuple(map(int, counts)), hermite=hermite, done=study.done
+    )
+    # A step in the data takes a step in the parameters, so the grid says how many nodes will do.
+    nodes = settings.nodes if hermite else int(max(32, 2 * max(counts), 4 * total))
+    few = settings.rule == "auto" and gauss_size(criterion.prior, nodes) <= 1024
+    if hermite or few or (is_finite(criterion.prior) and gauss_size(criterion.prior, 2) <= 4096):
+        atoms = gauss_atoms(criterion.prior, nodes)
+        return Objective(
+            [kernel(theta=atoms.theta, weights=atoms.weights, single=False)], noise=1e-11
+        )
+    if max(counts) > 64:
+        return None
+    count = criterion.affordable(0.01, total * model.cost, 64, 1024)
+
+    def block(index: int) -> Kernel:
+        atoms = criterion.atoms(count, "search", index)
+        return kernel(theta=atoms.theta, weights=atoms.weights, single=outcomes > 4096 and discrete)
+
+    return _sampled(block, runs, 2e-5, True)
+
+
+def classes(criterion: Criterion, atoms: Atoms) -> np.ndarray | None:
+    """(atoms, classes) indicators, if the targets take only a few values."""
+    if not criterion.study.goal:
+        return None
+    kinds, index = np.unique(criterion.study.goal(atoms.theta), axis=0, return_inverse=True)
+    few = len(kinds) <= min(_MAX_CLASSES, len(atoms) // 4) or is_finite(criterion.prior)
+    return np.eye(len(kinds))[index.ravel()] if few and len(kinds) <= 1024 else None
+
+
+def _simulation(
+    criterion: Criterion, runs: int, count: int, sets: int, index: int
+) -> tuple[Atoms, dict]:
+    study, prior = criterion.study, criterion.prior
+    width, size = (runs + len(study.done)) * len(criterion.model.responses), len(prior.names)
+    rng = criterion.settings.rng("search", index if criterion.model.smooth else 0)
+    points = uniforms(max(count, sets // 2), size + width, rng, criterion.settings.rule)
+    if is_finite(prior) and gauss_size(prior, 2) <= 4 * count:
+        atoms = gauss_atoms(prior, 2)
+        own = np.searchsorted(np.cumsum(atoms.weights)[:-1], points[: sets // 2, 0])
+    else:
+        z = prior.latent(points[:count, :size])
+        atoms, own = (
+            Atoms(z, prior.values(z), np.full(count, 1 / count)),
+            np.arange(sets // 2) % count,
+        )
+    # Noise in opposite pairs, with exact second moments, leaves a search little to exploit.
+    noise = ndtri(points[: sets // 2, size:])
+    if len(noise) >= 2 * width:
+        noise = np.linalg.solve(np.linalg.cholesky(noise.T @ noise / len(noise)), noise.T).T
+    fields = {"theta": atoms.theta, "weights": atoms.weights, "done": study.done}
+    return atoms, fields | {"own": np.tile(own, 2), "noise": np.vstack([noise, -noise])}
+
+
+def pairs_objective(
+    criterion: Criterion, pool: np.ndarray, runs: int, count: int, blur: float, squared: bool
+) -> Objective:
+    """On `count` atoms: the gain or, if `squared`, minus the squared error."""
+    study, model = criterion.study, criterion.model
+    probe = criterion.atoms(min(count, 256), "search", 0)
+    data = model(probe.theta, np.vstack([study.done, pool[:64]]))
+    mean, sd = as_normal(data)
+    # The size of the terms that cancel in a log likelihood decides what float32 can bear.
+    terms = ((mean.var(axis=0) + (sd**2).mean(axis=0)) / (blur * sd).min(axis=0) ** 2).mean()
+    by_class = not squared and classes(criterion, probe) is not None
+    worth = "error" if squared else "classes" if by_class else "spread" if study.goal else "gain"
+    atoms = min(count, gauss_size(criterion.prior, 2)) if is_finite(criterion.prior) else count
+    sets = int(np.clip(2 ** np.floor(np.log2(2**20 / atoms)), 128, 2048))
+
+    def block(index: int) -> Kernel:
+        atoms, fields = _simulation(criterion, runs, count, sets, index)
+        features = None
+        if by_class:
+            features = classes(criterion, atoms)
+        elif worth != "gain":
+            features = study.goal(atoms.theta) if study.goal else atoms.theta
+            features = features - atoms.weights @ features if squared else _normal_scores(features)
+        return Pairs(
+            model=model,
+            worth=worth,
+            single=bool(terms * (runs + len(study.done)) < 5e3),
+            scattered=bool((sd != sd[0]).any()),
+            features=features,
+            blur=np.float64(blur),
+            **fields,
+        )
+
+    exact_noise = all(isinstance(family, Normal) for family in data)
+    whole = worth == "gain" or is_finite(criterion.prior)
+    return _sampled(block, runs, 1e-4, exact_noise and whole and blur == 1)
+
+
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    """The gain is the same on any scale, and on this one a normal fit is best."""
+    from scipy.stats import rankdata
+
+    scores = ndtri((rankdata(values, axis=0) - 0.5) / len(values))
+    axes, sizes, _ = np.linalg.svd(scores - scores.mean(axis=0), full_matrices=False)
+    return axes[:, sizes > 1e-6 * sizes[0]] * math.sqrt(len(values))
+
+
+def discriminant_objective(criterion: Criterion, runs: int) -> Objective:
+    count = criterion.affordable(0.01, runs * criterion.model.cost, 128, 1024)
+
+    def block(index: int) -> Kernel:
+        atoms, fields = _simulation(criterion, runs, count, 2 * count, index)
+        features = classes(criterion, atoms)
+        return Discriminant(model=criterion.model, features=features, blur=np.float64(1), **fields)
+
+    return _sampled(block, runs, 1e-4, False)

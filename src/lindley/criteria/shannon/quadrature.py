@@ -1,0 +1,141 @@
+"""The gain of a design with few outcomes, exact in the data and refined over the prior."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from lindley.criteria.base import Estimate, Settings
+from lindley.criteria.shannon.outcomes import (
+    entropy,
+    marginal,
+    noise_entropy,
+    outcome_count,
+    tables,
+)
+from lindley.numerics.rules import Atoms, gauss_atoms, gauss_size, is_finite, sampled_atoms
+from lindley.study.families import Binomial, Family, Normal, Poisson
+from lindley.study.study import Study
+
+MAX_OUTCOMES = 2**22
+_REPLICATES, _SECONDS = 8, 1.0
+
+
+class Grid:
+    """A design's responses at some atoms, with replicates pooled into their sufficient statistic."""
+
+    def __init__(self, study: Study, runs: np.ndarray, atoms: Atoms, hermite: int = 0) -> None:
+        distinct, repeats = np.unique(runs, axis=0, return_counts=True)
+        self.weights, self.hermite = atoms.weights, hermite
+        self.columns = [
+            column
+            for family in study.likelihood(atoms.theta, distinct)
+            for j, repeat in enumerate(repeats)
+            for column in _pooled(family[:, j : j + 1], repeat)
+        ]
+        self.counts = [
+            hermite if hermite and isinstance(c, Normal) else outcome_count(c) for c in self.columns
+        ]
+        self.outcomes = math.prod(self.counts)
+        each = (
+            4e-11 * self.outcomes + 2e-8 * sum(self.counts) + len(distinct) * study.likelihood.cost
+        )
+        self.seconds = len(atoms) * each if self.outcomes <= MAX_OUTCOMES else math.inf
+
+    def sums(self, parts: int) -> Iterator[tuple[np.ndarray, float]]:
+        """Each part of the atoms' share of the marginal probabilities, and of the noise's entropy."""
+        each = [
+            tables(column, int(count), self.weights, bool(self.hermite))[0]
+            for column, count in zip(self.columns, self.counts, strict=True)
+        ]
+        for part in np.split(np.arange(len(self.weights)), parts):
+            joint, noise = np.zeros(()), 0.0
+            for start in range(part[0], part[-1] + 1, 256):
+                tile = slice(start, min(start + 256, part[-1] + 1))
+                some = [table[:, tile] for table in each]
+                joint = joint + marginal(some, self.weights[tile])
+                noise += noise_entropy(some, self.weights[tile])
+            yield joint, noise
+
+    def gain(self) -> float:
+        ((joint, noise),) = self.sums(1)
+        return max(float(entropy(joint).sum() - noise), 0.0)
+
+
+def _pooled(column: Family, repeat: int) -> list[Family]:
+    if isinstance(column, Binomial):
+        return [Binomial.of(column.trials * repeat, column.logit)]
+    if isinstance(column, Poisson):
+        return [Poisson.of(column.rate * repeat)]
+    if isinstance(column, Normal) and (column.sd == column.sd[0]).all():
+        return [Normal.of(column.mean, column.sd / math.sqrt(repeat))]
+    return [column] * repeat
+
+
+def summed_gain(study: Study, runs: np.ndarray, settings: Settings) -> Estimate | None:
+    """None where the outcomes are too many, or the atoms that can be afforded too few."""
+    if (
+        len(np.unique(runs, axis=0)) > math.log2(MAX_OUTCOMES)
+        or 2048 * study.likelihood.cost > _SECONDS
+    ):
+        return None
+    automatic = settings.rule in ("auto", "gauss")
+    if not automatic and not all(family.discrete for family in study.likelihood.varies):
+        return None
+    gauss = _by_gauss(study, runs, settings) if automatic or is_finite(study.prior) else None
+    return gauss or _by_draws(study, runs, settings)
+
+
+def _by_gauss(study: Study, runs: np.ndarray, settings: Settings) -> Estimate | None:
+    values = []
+    for grid in _refinements(study, runs):
+        values.append(grid.gain())
+        # Two rules can agree by chance where the model is rough; three seldom do.
+        change = 0 if is_finite(study.prior) else np.ptp(values[-3:]) if len(values) > 2 else np.inf
+        if change <= min(1e-4 * min(values[-1], 1) + 1e-12, settings.accuracy or 1):
+            continuous = not all(column.discrete for column in grid.columns)
+            method = "quadrature" if continuous else "sum over outcomes"
+            return Estimate(values[-1], method, bias=change + 1e-5 * continuous * values[-1] + 1e-9)
+    return None
+
+
+def _refinements(study: Study, runs: np.ndarray) -> Iterator[Grid]:
+    if gauss_size(study.prior, 27) > 2**15:
+        return
+    for nodes in (12, 18, 27, 40, 64, 100, 160, 256, 400, 640, 1000):
+        if gauss_size(study.prior, nodes) > 2**15:
+            return
+        grid = Grid(study, runs, gauss_atoms(study.prior, nodes))
+        if grid.seconds > _SECONDS / 4:
+            return
+        yield grid
+
+
+def _by_draws(study: Study, runs: np.ndarray, settings: Settings) -> Estimate | None:
+    count, found = 128, None
+    while True:
+        parts = [
+            sampled_atoms(study.prior, count, settings.rng("score", r), settings.rule)
+            for r in range(_REPLICATES)
+        ]
+        z, theta = np.vstack([p.z for p in parts]), np.vstack([p.theta for p in parts])
+        grid = Grid(study, runs, Atoms(z, theta, np.full(len(z), 1 / len(z))))
+        if grid.seconds > _SECONDS * (4 if settings.accuracy else 1):
+            enough = found and found.error <= (settings.accuracy or min(0.005, found.value / 100))
+            return found if enough else None
+        found = _jackknife(list(grid.sums(_REPLICATES)))
+        wanted = settings.accuracy or min(1e-3, 3e-3 * found.value + 1e-9)
+        if count > 128 and found.error <= wanted:
+            return found
+        count *= 4 if found.error > 2 * wanted else 2
+
+
+def _jackknife(parts: list[tuple[np.ndarray, float]]) -> Estimate:
+    """Finitely many atoms have less to teach than the prior. Leaving some out shows how much."""
+    count, total = len(parts), sum(joint for joint, _ in parts)
+    whole = entropy(total).sum()
+    without = [entropy(abs(total - joint) * count / (count - 1)).sum() for joint, _ in parts]
+    noise = np.array([count * noise for _, noise in parts])
+    pseudo = count * whole - (count - 1) * np.array(without) - noise
+    correction = pseudo.mean() - (whole - noise.mean())
+    return Estimate(max(pseudo.mean(), 0.0), "sum over outcomes", pseudo, abs(correction) / 2)

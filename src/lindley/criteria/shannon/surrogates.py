@@ -1,0 +1,143 @@
+"""What a search climbs when the outcomes are too many to sum: fixed draws, and fixed noise.
+
+Each response is replaced by a normal one that is as informative, so the data move smoothly.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lindley.criteria.objective import Kernel, log_level, static
+from lindley.study.arrays import Array, library
+from lindley.study.model import Data, Model
+
+
+def as_normal(data: Data) -> tuple[Array, Array]:
+    """Means and standard deviations, (draws, responses * runs)."""
+    means, sds = zip(*(family.stabilised() for family in data), strict=True)
+    return library(*means).hstack(means), library(*means).hstack(sds)
+
+
+class Simulated(Kernel):
+    """Data set i comes from atom `own[i]`, with standard normal `noise[i]`."""
+
+    model: Model = static()
+    theta: Array  # (atoms, p)
+    weights: Array
+    features: Array  # (atoms, f): what is to be learned, or None for everything
+    own: Array  # (sets,)
+    noise: Array  # (sets, responses * runs)
+    done: Array
+    blur: Array  # widens the noise, until the atoms are dense enough to hold a posterior
+
+    def simulate(self, design: Array) -> tuple[Array, Array, Array]:
+        """Means, standard deviations and data. Centring keeps their squares from cancelling."""
+        mean, sd = as_normal(self.model.predict(self.theta, jnp.concatenate([self.done, design])))
+        sd = sd * self.blur
+        centre, scale = jax.lax.stop_gradient((self.weights @ mean, self.weights @ sd))
+        mean, sd = (mean - centre) / scale, sd / scale
+        return mean, sd, mean[self.own] + sd[self.own] * self.noise
+
+
+class Pairs(Simulated):
+    """The mean worth of each data set's posterior over the atoms."""
+
+    worth: str = static()  # "gain", "classes", "spread" or "error"
+    single: bool = static()  # float32
+    scattered: bool = static()  # the spread of a response depends on the parameters
+
+    def _worth(self, log_mass: Array) -> Array:
+        """Summed over a tile (sets, atoms) of unnormalised log posteriors."""
+        log_mass = log_mass - jax.lax.stop_gradient(log_mass.max(axis=1, keepdims=True))
+        mass = jnp.exp(log_mass)
+        total = mass.sum(axis=1)
+        if self.worth == "gain":
+            return ((mass * log_mass).sum(axis=1) / total - jnp.log(total)).astype(float).sum()
+        features = self.features.astype(mass.dtype)
+        if self.worth == "spread":
+            size = features.shape[1]
+            squares = (features[:, :, None] * features[:, None]).reshape(len(features), -1)
+            features = jnp.hstack([features, squares])
+        if self.worth == "error":
+            features = jnp.column_stack([features, (features**2).sum(axis=1)])
+        means = (mass @ features / total[:, None]).astype(float)
+        if self.worth == "classes":
+            return (means * jnp.log(means + 1e-30)).sum()
+        if self.worth == "error":
+            return (means[:, :-1] ** 2).sum() - means[:, -1].sum()
+        first, second = means[:, :size], means[:, size:].reshape(-1, size, size)
+        spread = second - first[:, :, None] * first[:, None] + 1e-4 * np.eye(size)
+        return -0.5 * jnp.linalg.slogdet(spread / (1 + 1e-4))[1].sum()
+
+    def score(self, design: Array) -> Array:
+        mean, sd, y = self.simulate(design)
+        offset = jnp.log(self.weights) - (0.5 * (mean / sd) ** 2 + jnp.log(sd)).sum(axis=1)
+        left, right = [y, jnp.ones(len(y))], [mean / sd**2, offset]
+        if self.scattered:
+            left, right = [*left, y**2], [*right, 0.5 - 0.5 / sd**2]
+        sides = jnp.column_stack(left), jnp.column_stack(right)
+        fixed = jax.lax.stop_gradient(sides)
+        a, b = (side.astype(jnp.float32 if self.single else float) for side in fixed)
+
+        def tile(pull: Array, rows: Array) -> tuple[Array, tuple[Array, Array]]:
+            value, slope = jax.value_and_grad(self._worth)(rows @ b.T)
+            return pull + rows.T @ slope, (value, slope @ b)
+
+        height = min(len(a), max(32, 2**17 // 2 ** (len(b) - 1).bit_length()))
+        by_b, (values, by_a) = jax.lax.scan(
+            tile, jnp.zeros_like(b.T), a.reshape(-1, height, a.shape[1])
+        )
+        # Zero, but with the gradient that the same pass found, so no tile is kept.
+        moved = (by_a.reshape(a.shape) * (sides[0] - fixed[0])).sum() + (
+            by_b.T * (sides[1] - fixed[1])
+        ).sum()
+        return (values.sum() + moved) / len(a) + self._before()
+
+    def _before(self) -> Array:
+        """The entropy that there is to remove."""
+        if self.worth not in ("gain", "classes"):
+            return 0.0
+        shares = self.weights if self.worth == "gain" else self.weights @ self.features
+        return -shares @ jnp.log(shares)
+
+    def level(self, score: Array) -> tuple[Array, Array]:
+        if self.worth != "error":
+            return log_level(score)
+        level, slope = log_level(-score)
+        return -level, slope
+
+    def seconds(self, runs: int) -> tuple[float, float]:
+        (sets, width), atoms = self.noise.shape, len(self.theta)
+        pair = (1e-9 + 4e-11 * width) * (1 if self.single else 2)
+        once = atoms * (sets * pair + width * self.model.cost) + 1e-8 * sets * width
+        return 2.5 * once, once
+
+
+class Discriminant(Simulated):
+    """A lower bound on the gain about a class, from a normal fit to each class's data.
+
+    Unlike a sum over atoms, it does not wear thin when the data are precise.
+    """
+
+    def score(self, design: Array) -> Array:
+        mean, sd, y = self.simulate(design)
+        shares = self.weights @ self.features
+
+        def log_density(within: Array) -> Array:
+            centre = within @ mean
+            spread = ((mean - centre).T * within) @ (mean - centre) + jnp.diag(within @ sd**2)
+            lower = jnp.linalg.cholesky(spread + 1e-13 * jnp.diag(jnp.diag(spread)))
+            white = jax.scipy.linalg.solve_triangular(lower, (y - centre).T, lower=True)
+            return -0.5 * (white**2).sum(axis=0) - jnp.log(jnp.diag(lower)).sum()
+
+        each = jax.vmap(log_density, 1, 1)(self.features * self.weights[:, None] / shares)
+        told = jax.nn.log_softmax(each + jnp.log(shares)) - jnp.log(shares)
+        return (self.features[self.own] * told).sum(axis=1).mean()
+
+    def level(self, score: Array) -> tuple[Array, Array]:
+        return np.arcsinh(100 * score), 1 / np.hypot(0.01, score)
+
+    def seconds(self, runs: int) -> tuple[float, float]:
+        (sets, width), (atoms, classes) = self.noise.shape, self.features.shape
+        once = (atoms + sets) * width * (self.model.cost + classes * (3e-9 + 1e-10 * width))
+        return 3 * once, once

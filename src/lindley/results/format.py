@@ -1,0 +1,55 @@
+"""Numbers for people, and for JSON."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lindley.study.factors import Factor
+
+
+def with_error(value: float, error: float, sign: str = "") -> str:
+    """To the digits that the error supports, and six at most where it is next to none."""
+    if not math.isfinite(value):
+        return "none (singular)"
+    if error <= 5e-7 * abs(value) or not error:
+        return f"{value + 0.0:{sign}.6g}"
+    places = 1 - math.floor(math.log10(error))
+    if not -3 < places < 10:
+        return f"{value:{sign}.4g} ± {error:.1g}"
+    return f"{value:{sign}.{max(places, 0)}f} ± {error:.{max(places, 0)}f}"
+
+
+def figure(value: float) -> str:
+    return f"{value:.3g}" if math.isfinite(value) else "-"
+
+
+def percent(fraction: float | None, floor: bool = False) -> str:
+    """A lower bound is rounded down, and keeps the digits that show how near 100% it is."""
+    if fraction is None:
+        return "-"
+    places = int(np.clip(-math.log10(max(1 - fraction, 1e-9)) - 1, 1, 5)) if floor else 1
+    shown = (
+        math.floor(fraction * 10 ** (places + 2) + 1e-6) / 10**places if floor else 100 * fraction
+    )
+    return f"{shown:.{places}f}".removesuffix("." + "0" * places) + "%"
+
+
+def setting(value: float | str) -> str:
+    """Every digit of a factor's setting: what is printed is the design."""
+    return value if isinstance(value, str) else repr(float(value)).removesuffix(".0")
+
+
+def headings(factors: Mapping[str, Factor]) -> list[str]:
+    return [f"{name} ({f.unit})" if f.unit else name for name, f in factors.items()]
+
+
+def strict(data: Any) -> Any:
+    """Plain JSON data, with null for a figure that does not exist."""
+    if isinstance(data, Mapping):
+        return {key: strict(value) for key, value in data.items()}
+    if isinstance(data, list | tuple | np.ndarray):
+        return [strict(value) for value in data]
+    data = data.item() if isinstance(data, np.generic) else data
+    return None if isinstance(data, float) and not math.isfinite(data) else data

@@ -1,0 +1,104 @@
+"""From a criterion to its best exact design."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lindley.criteria.criterion import Criterion
+from lindley.criteria.objective import Objective
+from lindley.errors import InputError
+from lindley.search.starts import Search
+from lindley.search.tidy import tidy
+from lindley.study.space import Space
+from lindley.study.study import MAX_RUNS
+
+
+@dataclass(frozen=True)
+class Optima:
+    designs: list[np.ndarray]  # the best, tidied, and then the other local optima
+    objective: Objective  # what found them
+
+    @property
+    def best(self) -> np.ndarray:
+        return self.designs[0]
+
+
+def optimise(
+    criterion: Criterion,
+    space: Space,
+    pool: np.ndarray,
+    runs: int,
+    seeds: Sequence[np.ndarray] = (),
+) -> Optima:
+    settings = criterion.settings
+
+    def search(objective: Objective, starts: Sequence[np.ndarray]) -> Optima:
+        effort = objective.effort * settings.effort
+        found = Search(objective, space, pool, runs, settings, effort).best(starts)
+        return Optima(
+            [tidy(objective, space, found[0].design), *(f.design for f in found[1:])], objective
+        )
+
+    first = search(criterion.objective(pool, runs), seeds)
+    if settings.control.expired or not (
+        sequel := criterion.sequel(first.objective, first.best, pool)
+    ):
+        return first
+    second = search(sequel, first.designs[:2])
+    if sequel.trusted and sequel.value(second.best) > sequel.value(first.best):
+        return second
+    return max(first, second, key=lambda optima: _judge(criterion, optima.best))
+
+
+def _judge(criterion: Criterion, design: np.ndarray) -> float:
+    return type(criterion)(criterion.study, criterion.settings.apart()).assess(design).value
+
+
+def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:
+    """The best design within the budget, of whatever size."""
+    assert space.budget
+    costs = space.costs(pool)
+    low, high = (
+        max(1, int(space.budget * (1 + 1e-10) / cost)) for cost in (costs.max(), costs.min())
+    )
+    if low > MAX_RUNS:
+        raise InputError(f"The budget buys over {MAX_RUNS:,} runs. Lower it, or give `runs`.")
+    high = min(high, MAX_RUNS)
+    hasty = type(criterion)(
+        criterion.study, replace(criterion.settings, effort=criterion.settings.effort / 4)
+    )
+    tried: dict[int, tuple[float, list[np.ndarray]]] = {}
+
+    def worth(runs: int) -> float:
+        if runs not in tried:
+            try:
+                best = optimise(hasty, space, pool, runs).best
+                tried[runs] = _judge(criterion, best), [best]
+            except InputError:  # so many runs do not fit the other limits
+                tried[runs] = -np.inf, []
+        return tried[runs][0]
+
+    # The value rises with the number of runs until only poor, cheap ones can be afforded.
+    best = low
+    while high - low > max(1, low // 25) and not criterion.settings.control.expired:
+        upward = high / best > best / low
+        probe = round(best * ((high if upward else low) / best) ** 0.4)
+        probe = max(probe, best + 1) if upward else min(probe, best - 1)
+        if probe in tried:
+            break
+        singular = worth(best) == worth(probe) == -np.inf and upward and tried[probe][1]
+        if worth(probe) > worth(best) or singular:
+            low, high, best = (best, high, probe) if upward else (low, best, probe)
+        else:
+            low, high = (low, probe) if upward else (probe, high)
+    if high > low:
+        best = max((best, low, high), key=worth)
+    return optimise(criterion, space, pool, best, tried.get(best, (0, []))[1])
+
+
+def objective_near(criterion: Criterion, design: np.ndarray, pool: np.ndarray) -> Objective:
+    """The best stand-in for the criterion around a design. Its scores are in the same units."""
+    first = criterion.objective(pool, len(design))
+    sequel = criterion.sequel(first, design, pool)
+    return sequel if sequel and sequel.trusted else first

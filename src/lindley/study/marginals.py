@@ -1,5 +1,6 @@
 """The prior of one parameter, or of a few together, as a map from standard normal coordinates."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,6 +34,9 @@ class Marginal:
         """A Gauss rule for each coordinate: its nodes, and weights that sum to one."""
         z, weights = special.roots_hermitenorm(count)
         return [(z, weights / weights.sum())] * self.size
+
+    def are(self, kind: type | tuple[type, ...]) -> list[bool]:
+        return [isinstance(self, kind)] * self.size
 
     @property
     def mean(self) -> np.ndarray:
@@ -166,14 +170,24 @@ class MultiNormal(Marginal):
 class Quantiles(Marginal):
     """Any continuous SciPy distribution. JAX needs derivatives, so its quantiles are a spline."""
 
-    _KNOTS = np.linspace(-7, 7, 1401)
+    # Data can pull a posterior far into a tail, so the knots go as far as floating point does.
+    _KNOTS = 3 * np.sinh(np.linspace(-3.2, 3.2, 1601))
 
-    def __init__(self, distribution: Any) -> None:
+    def __init__(self, distribution: Any, from_above: Any = None) -> None:
         self.distribution = distribution
         quantile = getattr(distribution, "ppf", None) or distribution.icdf
-        self.table = np.asarray(quantile(special.ndtr(self._KNOTS)), float)
-        usable = self.table.shape == self._KNOTS.shape and np.isfinite(self.table).all()
-        _require(usable and np.ptp(self.table) > 0, "check the distribution's arguments")
+        from_above = from_above or getattr(distribution, "isf", None) or distribution.iccdf
+        usage = "check the distribution's arguments"
+        _require(np.ndim(quantile(0.5)) == 0, usage)
+        tails = special.ndtr(self._KNOTS[800::-1])
+        with warnings.catch_warnings(action="ignore"):
+            lower, upper = quantile(tails), from_above(tails)
+        _require(np.isfinite([lower, upper])[:, tails > 1e-12].all(), usage)
+        # Where SciPy gives up, far out in a tail, the last quantile stands.
+        lower, upper = (np.where(abs(side) < 1e100, side, np.nan) for side in (lower, upper))
+        self.table = np.append(np.fmin.accumulate(lower)[:0:-1], np.fmax.accumulate(upper))
+        _require(np.ptp(self.table) > 0, usage)
+        self.unbounded = np.isinf(distribution.support())
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Quantiles) and np.array_equal(self.table, other.table)
@@ -189,11 +203,12 @@ class Quantiles(Marginal):
 
     def values(self, z: Array) -> Array:
         xp, knots = library(z), self._KNOTS
-        z = xp.clip(z, knots[0], knots[-1])
-        piece = xp.clip(((z - knots[0]) / (knots[1] - knots[0])).astype(int), 0, len(knots) - 2)
+        beyond = z - (z := xp.clip(z, knots[0], knots[-1]))
+        slopes = (np.diff(self.table) / np.diff(knots))[[0, -1]] * self.unbounded
+        piece = xp.clip((800 + 250 * xp.arcsinh(z / 3)).astype(int), 0, len(knots) - 2)
         a, b, c, d = (xp.asarray(row)[piece] for row in self._cubics)
         step = z - xp.asarray(knots)[piece]
-        return ((a * step + b) * step + c) * step + d
+        return ((a * step + b) * step + c) * step + d + beyond * xp.where(z < 0, *slopes)
 
     @property
     def mean(self) -> np.ndarray:
@@ -214,7 +229,9 @@ def TruncatedNormal(
 
     usage = "truncated_normal needs a positive standard deviation, and low below high"
     _require(is_number(mean) and is_number(sd) and sd > 0 and low < high, usage)
-    return Quantiles(stats.truncnorm((low - mean) / sd, (high - mean) / sd, mean, sd))
+    a, b = (low - mean) / sd, (high - mean) / sd
+    mirror = stats.truncnorm(-b, -a, -mean, sd)  # SciPy's own upper tail stops at 8 sd
+    return Quantiles(stats.truncnorm(a, b, mean, sd), lambda tail: -mirror.ppf(tail))
 
 
 def Between(low: float, high: float, probability: float = 0.9) -> Gaussian:

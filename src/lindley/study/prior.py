@@ -65,7 +65,7 @@ class Prior:
 
     def are(self, kind: type | tuple[type, ...]) -> np.ndarray:
         """For each parameter, whether its prior is of this kind."""
-        return np.array([isinstance(part, kind) for part in self.parts for _ in range(part.size)])
+        return np.array([own for part in self.parts for own in part.are(kind)])
 
     @property
     def standard(self) -> bool:

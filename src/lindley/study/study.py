@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from lindley.files.sheets import Source
 from lindley.study.arrays import precise
 from lindley.study.constraints import Constraint, RunFunction
 from lindley.study.factors import Factor, Levels, Range, is_number
+from lindley.study.history import History
 from lindley.study.model import FormulaModel, FunctionModel, Model
 from lindley.study.prior import Prior, read_parameters
 from lindley.study.rivals import Rival, RivalModels, joint_prior
@@ -23,6 +24,7 @@ from lindley.study.surfaces import expand_surfaces
 from lindley.study.targets import Targets
 
 MAX_RUNS, MAX_PARAMETERS, MAX_FACTORS = 5_000, 300, 100
+_PRIOR_FREE = ("d", "a", "e", "i", "fisher")
 
 
 @dataclass(eq=False, repr=False)
@@ -60,6 +62,8 @@ class Study:
     space: Space = field(init=False)
     goal: Targets | None = field(init=False)  # None for all the parameters
     done: np.ndarray = field(init=False)  # the existing runs, which count in the criterion
+    planned: np.ndarray = field(init=False)  # those of them that have no data yet
+    history: History | None = field(init=False, default=None)  # set once data have been seen
 
     def __post_init__(self) -> None:
         if not isinstance(self.factors, Mapping) or not 0 < len(self.factors) <= MAX_FACTORS:
@@ -74,7 +78,7 @@ class Study:
                     'Nothing is unknown. Give a parameter a prior, like "normal(0, 1)".'
                 )
             self.space = self._space()
-        self.done = self.space.taken
+        self.planned = self.space.taken
         self._settle()
 
     def __repr__(self) -> str:
@@ -90,6 +94,19 @@ class Study:
         study._settle()
         return study
 
+    def after(self, history: History, prior: Prior) -> "Study":
+        """A copy whose prior is the posterior. The runs made count towards gaps and replicates."""
+        study, origin = copy.copy(self), history.origin
+        study.history, study.prior, study.planned = history, prior, history.unmade(origin.planned)
+        study.space = replace(origin.space, taken=np.vstack([study.planned, history.made]))
+        study._settle()
+        return study
+
+    @property
+    def all_existing(self) -> np.ndarray:
+        """The existing runs, with those whose data the prior already holds."""
+        return np.vstack([self.planned, self.history.complete]) if self.history else self.planned
+
     def _settle(self) -> None:
         for name, count in {"runs": self.runs, "max_replicates": self.max_replicates}.items():
             whole = isinstance(count, Integral) and not isinstance(count, bool)
@@ -97,6 +114,9 @@ class Study:
                 raise InputError(
                     f"{name} must be a whole number from 1 to {MAX_RUNS:,}, not {count}."
                 )
+        # A posterior already holds what its data say, but the Fisher information ignores priors.
+        prior_free = callable(self.criterion) or str(self.criterion).lower() in _PRIOR_FREE
+        self.done = self.all_existing if prior_free else self.planned
         wanted = "model" if self.rivals and self.targets is None else self.targets
         everything = self.rivals and isinstance(wanted, list | tuple) and "parameters" in wanted
         self.goal = Targets(wanted, self.likelihood) if wanted and not everything else None

@@ -1,0 +1,132 @@
+"""An ask-and-tell loop, for an instrument that can choose each run after the last."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lindley.api.update import summaries, summarise
+from lindley.criteria.base import Settings
+from lindley.errors import InputError, NoAnswer
+from lindley.posterior.belief import pooled
+from lindley.posterior.choice import OPTIONS, best_run
+from lindley.posterior.data import read_data
+from lindley.posterior.journal import Journal
+from lindley.posterior.sampling import Tracker, sharpened
+from lindley.results.posterior import Posterior, Summary
+from lindley.study.arrays import precise
+from lindley.study.factors import decode
+from lindley.study.history import History
+from lindley.study.sampling import pool_of_runs
+from lindley.study.space import row_keys
+from lindley.study.study import Study
+
+_RECENT = 24  # the latest runs are always among the options, being the best found so far
+
+
+class Adaptive:
+    """`ask` for the most informative run, make it, and `tell` the result.
+
+    Each result goes to the file `data` at once. A new loop on the same study, file and seed goes on
+    exactly where the last one stopped.
+    """
+
+    def __init__(self, study: Study, data: str | Path | None = None, *, seed: int = 0) -> None:
+        if str(study.criterion).lower() not in ("shannon", "squared-error"):
+            raise InputError(
+                f"The loop chooses runs by shannon or squared-error, not '{study.criterion}'. "
+                "Pass study.asking(criterion='shannon'), or call ly.next for each batch."
+            )
+        if not isinstance(data, str | Path | None):
+            raise InputError(
+                "The loop's data are a path to a .csv file. To start from a table in memory, "
+                "pass ly.update(study, table).study as the study."
+            )
+        self.study, self._settings = study, Settings(seed)
+        self.gain: float | None = None  # roughly, that expected of the run last asked for
+        self._journal = data and Journal(data, [*study.factors, *study.likelihood.responses])
+        self._history = History.of(study)
+        self._inherited = len(self._history.made)
+        with precise():
+            if self._journal and self._journal.rows:
+                self._history += read_data(study, data)
+            pool = pool_of_runs(study.space, self._settings.rng("pool"))
+            self._pool = pool[np.argsort(row_keys(pool))]
+            self._tracker = Tracker(History.of(study), self._settings)
+            self._tracker.follow(self._history)
+
+    @property
+    def count(self) -> int:
+        """The runs told with a result, those in the file included."""
+        return len(self._history.made) - self._inherited
+
+    def ask(self) -> dict[str, Any]:
+        """The next run, by factor. It is the same until something is told."""
+        rng = self._settings.rng("ask", len(self._history.runs))
+        with precise():
+            run, self.gain = best_run(self.study, *self._particles(), self._options(rng), rng)
+        return decode(self.study.factors, run)
+
+    def _options(self, rng: np.random.Generator) -> np.ndarray:
+        history, pool = self._history, self._pool
+        earlier, made = np.split(history.made, [self._inherited])
+        planned = history.unmade(history.origin.planned)
+        space = replace(self.study.space, taken=np.vstack([planned, earlier]))
+        if len(pool) > OPTIONS:
+            places = np.searchsorted(row_keys(pool)[:-1], np.unique(row_keys(made[-_RECENT:])))
+            places = np.append(places, rng.choice(len(pool), OPTIONS, replace=False))
+            if (fit := space.fits(made, pool[places])).mean() > 0.5:
+                return pool[places[fit]]
+        if not (fit := space.fits(made, pool)).any():
+            raise NoAnswer(f"No further run can meet {space.joint_limits}. Stop, or relax that.")
+        return pool[rng.permutation(np.flatnonzero(fit))[:OPTIONS]]
+
+    def tell(self, run: Mapping[str, Any], result: Any) -> None:
+        """Record the run as it was made, and its result: a number, or a dict by response.
+
+        None or NaN stands for a measurement that failed.
+        """
+        factors, responses = self.study.factors, self.study.likelihood.responses
+        if not isinstance(result, Mapping) and len(responses) == 1:
+            result = {responses[0]: result}
+        if not isinstance(result, Mapping) or not result.keys() <= set(responses):
+            raise InputError(f"Give the result as a dict with the keys: {', '.join(responses)}.")
+        if not isinstance(run, Mapping) or not run.keys() >= factors.keys():
+            raise InputError(f"Give the run as a dict with the keys: {', '.join(factors)}.")
+        row = {name: run[name] for name in factors} | {name: result.get(name) for name in responses}
+        with precise():
+            runs, values = read_data(self.study, [row])
+            if self._journal:
+                told = [None if np.isnan(value) else value for value in values[0].tolist()]
+                self._journal.add(
+                    decode(factors, runs[0]) | dict(zip(responses, told, strict=True))
+                )
+        self._history += (runs, values)
+
+    def _particles(self) -> tuple[np.ndarray, np.ndarray]:
+        z, weights = pooled(self._tracker.follow(self._history))
+        return self._history.origin.prior.values(z), weights
+
+    @property
+    def mean(self) -> dict[str, float]:
+        """Of each parameter and target. Quick enough to read at every step."""
+        return {name: summary.mean for name, summary in self._summaries().items()}
+
+    @property
+    def sd(self) -> dict[str, float]:
+        return {name: summary.sd for name, summary in self._summaries().items()}
+
+    def _summaries(self) -> dict[str, Summary]:
+        with precise():
+            theta, weights = self._particles()
+            return summaries(self.study, theta, np.log(weights))
+
+    @property
+    def posterior(self) -> Posterior:
+        """What is known so far, in full, with the check of the model."""
+        history, rng = self._history, self._settings.rng("sharpen")
+        with precise():
+            strata = sharpened(self._tracker.follow(history), history, rng)
+            return summarise(self.study, history, strata, self._settings)

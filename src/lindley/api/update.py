@@ -1,0 +1,71 @@
+"""The verbs for after data: `update`, and `next`."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from lindley.criteria.base import Settings
+from lindley.files.sheets import Source
+from lindley.numerics.rules import gauss_atoms, sampled_atoms
+from lindley.posterior.belief import Stratum, log_masses, pooled
+from lindley.posterior.checks import contradictions
+from lindley.posterior.data import read_data
+from lindley.posterior.sampling import sample_posterior
+from lindley.results.posterior import Posterior, Summary
+from lindley.study.gaussians import effective_count
+from lindley.study.history import History
+from lindley.study.study import Study
+
+
+def update(study: Study, data: Source, **options: Any) -> Posterior:
+    """The posterior after `data`: a table with a column for each factor and each response."""
+    with working(**options) as settings:
+        history = History.of(study) + read_data(study, data)
+        return summarise(study, history, sample_posterior(history, settings), settings)
+
+
+def summarise(
+    study: Study, history: History, strata: list[Stratum], settings: Settings
+) -> Posterior:
+    first, exact, rng = history.origin.prior, strata[0].exact, settings.rng("summary")
+    start = gauss_atoms(first, 2) if exact else sampled_atoms(first, 2**15, rng)
+    z, weights = pooled(strata)
+    theta, rivals = first.values(z), study.rivals or {}
+    # Taken from the logarithms, since a rival's probability can be too small to hold.
+    logs = np.concatenate(
+        [
+            mass + np.log(own.particles.weights)
+            for mass, own in zip(log_masses(strata), strata, strict=True)
+        ]
+    )
+    odds = np.array([rival.probability for rival in rivals.values()])
+    return Posterior(
+        before=study,
+        history=history,
+        z=z,
+        weights=weights,
+        priors=summaries(study, start.theta, np.log(start.weights)),
+        posteriors=summaries(study, theta, logs),
+        models={name: float(weights @ (theta[:, 0] == i)) for i, name in enumerate(rivals)},
+        prior_models=dict(zip(rivals, (odds / odds.sum()).tolist(), strict=True)),
+        log_evidence=float(logsumexp(logs)),
+        contradictions=contradictions(history, rng.choice(z, 32, p=weights), rng),
+        effective_draws=float(effective_count(weights)),
+        method="exact sum" if exact else "tempered sequential Monte Carlo",
+        seed=settings.seed,
+    )
+
+
+def summaries(study: Study, theta: np.ndarray, logs: np.ndarray) -> dict[str, Summary]:
+    rivals, found = list(study.rivals or {}), {}
+    for name, column in list(zip(study.prior.names, theta.T, strict=True))[bool(rivals) :]:
+        owner = name.rpartition(".")[0]
+        own = np.where(theta[:, 0] == rivals.index(owner), logs, -np.inf) if owner else logs
+        if np.isfinite(own).any():
+            found[name] = Summary.of(column, softmax(own))
+    if study.goal and study.goal.columns is None:
+        weights = softmax(logs)
+        targets = zip(study.goal.names, study.goal(theta[weights > 0]).T, strict=True)
+        found = {name: Summary.of(own, weights[weights > 0]) for name, own in targets} | found
+    return found

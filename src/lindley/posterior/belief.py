@@ -1,0 +1,186 @@
+"""The posterior as weighted particles, which take in data a batch at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from lindley.errors import InputError, NoAnswer
+from lindley.numerics.rules import gauss_atoms, gauss_size, is_finite, product, uniforms
+from lindley.posterior.smc import Particles, defended, temper
+from lindley.study.gaussians import Gaussians, effective_count, fit_gaussians
+from lindley.study.marginals import Discrete, Guess
+from lindley.study.prior import Prior
+
+LogLikelihood = Callable[[np.ndarray], np.ndarray]
+
+_STRATA = 12  # so many combinations of discrete values each have particles of their own
+_ENOUGH = 0.45  # the effective fraction of particles below which they are renewed
+_WALK, _MOST_STAGES = 40, 400  # stages before a leap to the peak, and after it
+
+
+@dataclass(frozen=True)
+class Stratum:
+    """Particles for one value of the leading discrete parameters, such as one rival model.
+
+    Kept apart, a model that the first data all but rule out can still win in the end.
+    """
+
+    prior: Prior
+    anchor: np.ndarray  # (p,): the coordinates that are not `free`
+    free: np.ndarray  # which coordinates the particles hold
+    log_share: float  # of the prior
+    particles: Particles
+    exact: bool = False  # the particles are all the values that there are
+
+    def coordinates(self, points: np.ndarray) -> np.ndarray:
+        z = np.tile(self.anchor, (len(points), 1))
+        z[:, self.free] = points
+        return z
+
+    def theta(self, points: np.ndarray) -> np.ndarray:
+        return self.prior.values(self.coordinates(points))
+
+    def log_prior(self, points: np.ndarray) -> np.ndarray:
+        held = self.anchor[~self.free]
+        constant = 0.5 * (held**2 + np.log(2 * np.pi)).sum()
+        return self.prior.log_density(self.coordinates(points)) + constant
+
+    def absorb(
+        self,
+        old: Callable[[], LogLikelihood],
+        new: LogLikelihood,
+        components: int,
+        rng: np.random.Generator,
+    ) -> "Stratum":
+        """Take in more data. The likelihood of the old is made only if particles have to move."""
+        now = self.particles
+        news = new(self.theta(now.points))
+        if not np.isfinite(news[now.weights > 0]).any():
+            return replace(self, log_share=-np.inf)
+        densities = np.column_stack([now.densities.sum(axis=1), news])
+        weights = softmax(logs := np.log(now.weights) + news)
+        if self.exact or effective_count(weights) > _ENOUGH * len(weights):
+            after = Particles(now.points, densities, weights, now.log_evidence + logsumexp(logs))
+            return replace(self, particles=after)
+        earlier = old()
+
+        def bridge(points: np.ndarray) -> np.ndarray:
+            theta = self.theta(points)
+            return np.column_stack([self.log_prior(points) + earlier(theta), new(theta)])
+
+        start = Particles(now.points, densities, now.weights, now.log_evidence)
+        *_, now = islice(temper(start, bridge, components, rng), _WALK + 5 * self.free.sum())
+        if now.heat < 1:
+            now = self._leap(now, lambda points: bridge(points).sum(axis=1), components, rng)
+        return replace(self, particles=now)
+
+    def _leap(
+        self, now: Particles, target: LogLikelihood, components: int, rng: np.random.Generator
+    ) -> Particles:
+        """Tempering walks one standard deviation a stage, too slow for data far from the prior.
+
+        So carry each mode to its peak, and temper from there.
+        """
+        fit = fit_gaussians(now.points, now.weights, 4, 1024)
+        peaks = [_peak(target, *own) for own in zip(fit.means, fit.roots, strict=True)]
+        moved = Gaussians(fit.shares, np.array(peaks), fit.roots)
+        start = Gaussians.blend((0.9, moved), (0.1, fit))
+
+        def bridge(points: np.ndarray) -> np.ndarray:
+            reference = start.log_density(points)
+            return np.column_stack([reference, target(points) - reference])
+
+        points = start.draw(rng.random(now.points.shape))
+        first = Particles(points, bridge(points), np.full(len(points), 1 / len(points)))
+        *_, now = islice(
+            temper(first, bridge, components, rng), _MOST_STAGES + 10 * self.free.sum()
+        )
+        if now.heat < 1:
+            raise NoAnswer(
+                "The data are so far from anything that the model predicts that no posterior was "
+                "found. Check their units, and widen the priors or the noise."
+            )
+        return now
+
+    def sharpened(
+        self, likelihood: LogLikelihood, count: int, rng: np.random.Generator
+    ) -> "Stratum":
+        """Evenly spread draws from a fit to the particles, weighted exactly, if they do better."""
+        now = self.particles
+        for attempt in range(0 if self.exact or self.log_share == -np.inf else 3):
+            guide = defended(fit_gaussians(now.points, now.weights, 32, 2048))
+            points = guide.draw(uniforms(count, self.free.sum(), rng))
+            density = self.log_prior(points) + likelihood(self.theta(points))
+            weights = softmax(logs := density - guide.log_density(points))
+            # Particles share ancestors, so they are worth less than their weights suggest.
+            if not effective_count(weights) > effective_count(now.weights) / (1 if attempt else 4):
+                break
+            densities = np.column_stack([density, np.zeros(count)])
+            now = Particles(points, densities, weights, logsumexp(logs) - np.log(count))
+            if effective_count(weights) > 0.7 * count:
+                break
+        return replace(self, particles=now)
+
+
+def _peak(target: LogLikelihood, start: np.ndarray, root: np.ndarray) -> np.ndarray:
+    from scipy.optimize import minimize
+
+    size = len(start)
+    steps = 1e-3 * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+
+    def descent(white: np.ndarray) -> tuple[float, np.ndarray]:
+        values = -np.maximum(target(start + (white + steps) @ root.T), -1e150)
+        return values[0], (values[1 : size + 1] - values[size + 1 :]) / 2e-3
+
+    return start + root @ minimize(descent, np.zeros(size), jac=True, method="L-BFGS-B").x
+
+
+def first_strata(prior: Prior, count: int, rng: np.random.Generator) -> list[Stratum]:
+    """The prior, as `count` particles in each stratum."""
+    size = len(prior.names)
+    for name in np.array(prior.names)[prior.are(Guess)][:1]:
+        guess = prior.mean[prior.names.index(name)]
+        low, high = sorted([guess / 3, guess * 3]) if guess else (-1, 1)
+        raise InputError(
+            f"Parameter {name} is only a guess, and learning from data needs a prior. Give it one, "
+            f'such as "90% between {low:.2g} and {high:.2g}", or a number if it is known.'
+        )
+    if is_finite(prior) and gauss_size(prior, 2) <= 2**16:
+        atoms = gauss_atoms(prior, 2)
+        every = Particles(atoms.z, np.zeros((len(atoms), 2)), atoms.weights)
+        return [Stratum(prior, np.zeros(size), np.ones(size, bool), 0.0, every, exact=True)]
+    free, rules, start, cells = np.ones(size, bool), [(np.zeros(1), np.ones(1))] * size, 0, 1
+    for part in prior.parts:
+        own, start = slice(start, start + part.size), start + part.size
+        rivals = prior.names[own] == ("model",)
+        if isinstance(part, Discrete) and (rivals or cells * len(part.weights) <= _STRATA):
+            free[own], rules[own], cells = False, part.nodes(1), cells * len(part.weights)
+    strata = []
+    for anchor, share in zip(*product(rules), strict=True):
+        points = prior.latent(uniforms(count, size, rng))[:, free]
+        particles = Particles(points, np.zeros((count, 2)), np.full(count, 1 / count))
+        strata.append(Stratum(prior, anchor, free, np.log(share), particles))
+        particles.densities[:, 0] = strata[-1].log_prior(points)
+    return strata
+
+
+def log_masses(strata: list[Stratum]) -> np.ndarray:
+    """The prior share of each stratum times its evidence."""
+    masses = np.array([own.log_share + own.particles.log_evidence for own in strata])
+    if not np.isfinite(masses).any():
+        raise NoAnswer(
+            "No value of the parameters that the prior allows could have given these data. "
+            "Check the data, or widen the priors."
+        )
+    return masses
+
+
+def pooled(strata: list[Stratum]) -> tuple[np.ndarray, np.ndarray]:
+    """The coordinates and the weights of all the particles."""
+    shares = softmax(log_masses(strata))
+    weights = [share * own.particles.weights for share, own in zip(shares, strata, strict=True)]
+    z = [own.coordinates(own.particles.points) for own in strata]
+    return np.concatenate(z), np.concatenate(weights)

@@ -1,0 +1,158 @@
+"""Observations: read, checked, and condensed into a likelihood."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import numpy as np
+
+from lindley.errors import InputError
+from lindley.files.sheets import Source
+from lindley.study.arrays import Array, library
+from lindley.study.families import Family, LogNormal, Normal
+from lindley.study.model import Data, FormulaModel, FunctionModel, Model
+from lindley.study.rivals import RivalModels
+from lindley.study.space import read_runs, row_keys
+from lindley.study.study import Study
+
+MAX_ROWS = 1_000_000
+_TILE = 2**15  # pairs of draw and row whose arrays stay in the cache
+_COMPILE_FROM = 500  # rows, from which compiled code repays its compilation
+
+Term = tuple[np.ndarray, np.ndarray, np.ndarray]  # of one response: runs by index, values, counts
+
+
+def read_data(study: Study, source: Source) -> tuple[np.ndarray, np.ndarray]:
+    """The runs, which may lie outside the study's ranges, and their responses, NaN if missing."""
+    responses = study.likelihood.responses
+    for name in set(responses) & set(study.factors):
+        raise InputError(f"'{name}' is both a factor and a response. Rename one.")
+    if isinstance(source, np.ndarray):
+        raise InputError(
+            "Give the data as a path, a data frame or a dict, with the columns "
+            f"{', '.join([*study.factors, *responses])}."
+        )
+    runs, columns = read_runs(study.factors, source, inside=False, responses=responses)
+    if len(runs) > MAX_ROWS:
+        raise InputError(f"The data can have {MAX_ROWS:,} rows at most. Average the replicates.")
+    values = np.column_stack([columns.values[name] for name in responses])
+    check_values(study, runs, values, columns.where)
+    return runs, values
+
+
+def check_values(
+    study: Study, runs: np.ndarray, values: np.ndarray, where: Callable[[int], str]
+) -> None:
+    """Refuse a run at which the model fails, or a response that it could never give."""
+    model, prior, rng = study.likelihood, study.prior, np.random.default_rng(0)
+    if not len(rows := np.flatnonzero(~np.isnan(values).all(axis=1))):
+        return
+    # Only a number of trials that is itself unknown makes the possible values depend on the draw.
+    count = 4096 if any(getattr(family, "trials", False) for family in model.varies) else 1
+    theta = prior.values(prior.latent(rng.random((count, len(prior.names)))))
+    distinct, index = np.unique(runs[rows], axis=0, return_inverse=True)
+    for name, family, y in zip(
+        model.responses, model(theta, distinct), values[rows].T, strict=True
+    ):
+        ends = np.broadcast_arrays(*family.frozen().support(), family.arrays[0])
+        low, high = ends[0].min(axis=0)[index.ravel()], ends[1].max(axis=0)[index.ravel()]
+        wrong = (y < low) | (y > high) | (y % 1 > 0) if family.discrete else y <= low
+        for i in np.flatnonzero(wrong)[:1]:
+            limit = f" from 0 to {high[i]:g}" if np.isfinite(high[i]) else ", zero or more"
+            raise InputError(
+                f"{where(rows[i])}: {name} = {y[i]:g} is impossible under the model, which gives "
+                f"{f'a whole number{limit}' if family.discrete else 'a positive number'}. "
+                "Correct it, leave it empty, or change the response's distribution."
+            )
+
+
+class Likelihood:
+    """Maps theta (draws, p) to the log likelihood of some rows: -inf where the model is undefined.
+
+    The model is called once for each distinct run. With `width`, that is in tiles of one shape, so
+    that data which keep growing never cause a compilation.
+    """
+
+    def __init__(
+        self, model: Model, runs: np.ndarray, values: np.ndarray, width: int | None = None
+    ) -> None:
+        self.model = model
+        seen = ~np.isnan(values).all(axis=1)
+        _, first, index = np.unique(row_keys(runs[seen]), return_index=True, return_inverse=True)
+        self.runs = runs[seen][first]
+        columns = zip(model.varies, values[seen].T, strict=True)
+        self.terms = [_condensed(type(family), index, column) for family, column in columns]
+        self.size = max(len(term[0]) for term in self.terms)
+        self.width, self.seconds = width, model.cost * max(len(self.runs), 1)  # for one draw
+        plain = type(model) in (FormulaModel, FunctionModel)
+        self.compiled = plain and width is None and self.size >= _COMPILE_FROM
+
+    def __call__(self, theta: np.ndarray) -> np.ndarray:
+        if not self.size:
+            return np.zeros(len(theta))
+        pairs = _TILE if self.model.cost < 1e-6 else 64 * _TILE
+        tall, total = 2 ** int(np.log2(max(pairs / self.size, 16))), self._total
+        if self.compiled:
+            tall, total = (
+                64,
+                partial(_compiled, self.model, *jax.device_put((self.runs, self.terms))),
+            )
+        elif self.width and _compiles(self.model):
+            tall = 512
+        tiles = [total(theta[i : i + tall]) for i in range(0, len(theta), tall)]
+        return np.nan_to_num(np.concatenate(tiles), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
+
+    def _total(self, theta: np.ndarray) -> np.ndarray:
+        return _sum_terms(predict(self.model, theta, self.runs, self.width), self.terms)
+
+
+def _compiles(model: Model) -> bool:
+    """Whether each new shape of the arguments of `compute` costs a compilation."""
+    if isinstance(model, RivalModels):
+        return any(map(_compiles, model.models.values()))
+    return type(model) is not FormulaModel
+
+
+def predict(model: Model, theta: np.ndarray, runs: np.ndarray, width: int | None) -> Data:
+    """`model.compute`, if need be on `width` runs at a time."""
+    if width is None or width == len(runs) or not _compiles(model):
+        return model.compute(theta, runs)
+    padded = runs[np.minimum(np.arange(len(runs) + -len(runs) % width), len(runs) - 1)]
+    tiles = [model.compute(theta, padded[i : i + width]) for i in range(0, len(padded), width)]
+    return jax.tree.map(lambda *fields: np.hstack(fields)[:, : len(runs)], *tiles)
+
+
+def _sum_terms(data: Data, terms: list[Term]) -> Array:
+    total = 0
+    for family, (index, y, counts) in zip(data, terms, strict=True):
+        own = jax.tree.map(partial(_columns, index), family)
+        total += (own.log_prob(y) * counts).sum(axis=1)
+    return total
+
+
+def _columns(index: np.ndarray, field: Array) -> Array:
+    """A field that is the same for all draws is kept as one row, which saves most logarithms."""
+    same = isinstance(field, np.ndarray) and not field.strides[0]
+    return library(field).take(field[:1] if same else field, index, axis=1)
+
+
+@partial(jax.jit, static_argnums=0)
+def _compiled(model: Model, runs: Array, terms: list[Term], theta: Array) -> Array:
+    return _sum_terms(model.predict(theta, runs), terms)
+
+
+def _condensed(kind: type[Family], index: np.ndarray, column: np.ndarray) -> Term:
+    """Fewer rows with the same likelihood: replicates need only their sufficient statistics."""
+    index, y = index[~np.isnan(column)], column[~np.isnan(column)]
+    if not issubclass(kind, Normal):
+        pairs, counts = np.unique(index + 1j * y, return_counts=True)
+        return pairs.real.astype(int), pairs.imag, 1.0 * counts
+    # Two values, one standard deviation to each side of the mean, stand for any number.
+    y = np.log(y) if kind is LogNormal else y
+    runs, group, counts = np.unique(index, return_inverse=True, return_counts=True)
+    mean = np.bincount(group, y) / counts
+    sd = np.sqrt(np.bincount(group, (y - mean[group]) ** 2) / counts)
+    two = counts > 1
+    y, counts = np.append(mean - sd, (mean + sd)[two]), counts / (1 + two)
+    y = np.exp(y) if kind is LogNormal else y
+    return np.append(runs, runs[two]), y, np.append(counts, counts[two])

@@ -1,0 +1,157 @@
+"""The result of `update`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lindley.results.base import Block, Result, Table
+from lindley.study.arrays import precise
+from lindley.study.history import History
+from lindley.study.mixture import smoothed
+from lindley.study.prior import Prior
+from lindley.study.study import Study
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of one parameter or target. `low` and `high` enclose 90%."""
+
+    mean: float
+    sd: float
+    low: float
+    median: float
+    high: float
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray) -> Summary:
+        values, weights = values[weights > 0], weights[weights > 0] / weights.sum()
+        mean = weights @ values
+        cuts = np.quantile(values, [0.05, 0.5, 0.95], weights=weights, method="inverted_cdf")
+        return cls(float(mean), float(np.sqrt(weights @ (values - mean) ** 2)), *cuts.tolist())
+
+    def cells(self) -> list[str]:
+        """With as many digits as the spread can bear."""
+        spread = min(self.sd, self.high - self.low) or self.sd
+        digits = 3 + int(np.clip(np.log10(abs(self.median) / spread + 1) if spread else 3, 0, 12))
+        mean, low, high = (f"{value:.{digits}g}" for value in (self.mean, self.low, self.high))
+        return [mean, f"{self.sd:.3g}", f"{low} to {high}"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Posterior(Result):
+    """What is known after the data. A rival's own parameters are summarised as if it were true."""
+
+    before: Study  # the study that was updated
+    history: History
+    z: np.ndarray  # (draws, p), in the coordinates of the first prior
+    weights: np.ndarray  # (draws,)
+    priors: dict[str, Summary]
+    posteriors: dict[str, Summary]
+    models: dict[str, float]  # the probability of each rival
+    prior_models: dict[str, float]
+    log_evidence: float
+    contradictions: list[str]
+    effective_draws: float
+    method: str
+    seed: int
+
+    @cached_property
+    def study(self) -> Study:
+        """The same study, with this posterior as its prior."""
+        first = self.history.origin.prior
+        if not self.used:
+            return self.before.after(self.history, first)
+        with precise():
+            smooth = Prior(first.names, (smoothed(first, self.z, self.weights),))
+            return self.before.after(self.history, smooth)
+
+    @property
+    def used(self) -> int:
+        """The rows with a response."""
+        return len(self.history.made)
+
+    @property
+    def skipped(self) -> int:
+        """The rows without any."""
+        return len(self.history.runs) - self.used
+
+    @property
+    def partial(self) -> int:
+        """The rows used that lack some of their responses."""
+        return self.used - len(self.history.complete)
+
+    @property
+    def mean(self) -> dict[str, float]:
+        return {name: summary.mean for name, summary in self.posteriors.items()}
+
+    @property
+    def sd(self) -> dict[str, float]:
+        return {name: summary.sd for name, summary in self.posteriors.items()}
+
+    def draws(self, count: int = 4000) -> pd.DataFrame:
+        """Equally weighted draws of the parameters, in random order."""
+        import pandas as pd
+
+        rng, prior = np.random.default_rng(self.seed), self.history.origin.prior
+        steps = (rng.permutation(count) + rng.random()) / count
+        z = self.z[np.searchsorted(np.cumsum(self.weights)[:-1], steps, side="right")]
+        return pd.DataFrame(prior.values(z), columns=list(prior.names))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame([{"parameter": name, **row} for name, row in self._rows().items()])
+
+    def _rows(self) -> dict[str, dict[str, float]]:
+        return {
+            name: asdict(summary) | {f"prior_{k}": v for k, v in asdict(self.priors[name]).items()}
+            for name, summary in self.posteriors.items()
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "method": self.method,
+            "seed": self.seed,
+            "parameters": {
+                name: {key: value if np.isfinite(value) else None for key, value in row.items()}
+                for name, row in self._rows().items()
+            },
+            "models": self.models,
+            "log_evidence": self.log_evidence,
+            "rows_used": self.used,
+            "rows_skipped": self.skipped,
+            "rows_partial": self.partial,
+            "effective_draws": self.effective_draws,
+            "contradictions": self.contradictions,
+        }
+
+    def warnings(self) -> list[str]:
+        return [f"The data contradict the model. {text}" for text in self.contradictions]
+
+    def findings(self) -> list[Block]:
+        counted = f"Used {_rows(self.used)} of data"
+        counted += f" ({self.partial:,} with only some of the responses)" * bool(self.partial)
+        counted += f"; skipped {_rows(self.skipped)} with no response" * bool(self.skipped)
+        header = ["", "prior mean", "sd", "90% interval", "posterior mean", "sd", "90% interval"]
+        rows = [[n, *self.priors[n].cells(), *own.cells()] for n, own in self.posteriors.items()]
+        chances = [[n, f"{self.prior_models[n]:.4g}", f"{p:.4g}"] for n, p in self.models.items()]
+        tables = [
+            Table("Probability of each model", ["model", "prior", "posterior"], chances),
+            Table("Before and after the data", header, rows),
+        ]
+        return [f"{counted}.", *(table for table in tables if table.rows)]
+
+    def blocks(self) -> list[Block]:
+        return [*self.warnings(), *self.findings()]
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"

@@ -1,0 +1,163 @@
+"""A mixture of normal distributions, and its fit to weighted points."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from lindley.study.arrays import Array, library
+
+_WORTH = 3e-4  # nats: a component that improves the fit by less is not worth its cost
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussians:
+    shares: np.ndarray  # (k,)
+    means: np.ndarray  # (k, p)
+    roots: np.ndarray  # (k, p, p): lower Cholesky factors of the covariances
+
+    def __len__(self) -> int:
+        return len(self.shares)
+
+    @classmethod
+    def standard(cls, size: int) -> "Gaussians":
+        return cls(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
+
+    @classmethod
+    def blend(cls, *parts: tuple[float, "Gaussians"]) -> "Gaussians":
+        shares = np.concatenate([weight * part.shares for weight, part in parts])
+        means = np.concatenate([part.means for _, part in parts])
+        return cls(shares / shares.sum(), means, np.concatenate([part.roots for _, part in parts]))
+
+    def __getitem__(self, index: slice | np.ndarray) -> "Gaussians":
+        return Gaussians(self.shares[index], self.means[index], self.roots[index])
+
+    @cached_property
+    def _whitening(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        inverse, size = np.linalg.inv(self.roots), self.means.shape[1]
+        volume = np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(axis=1)
+        height = np.log(self.shares) - volume - size / 2 * np.log(2 * np.pi)
+        return inverse.reshape(-1, size), inverse @ self.means[..., None], height[:, None]
+
+    def terms(self, points: Array) -> Array:
+        """(k, n): the log of each component's share of the density at points (n, p)."""
+        inverse, centres, height = self._whitening
+        white = (inverse @ points.T).reshape(*self.means.shape, -1) - centres
+        return height - 0.5 * (white * white).sum(axis=1)
+
+    def log_density(self, points: Array) -> Array:
+        terms = self.terms(points.reshape(-1, points.shape[-1]))
+        return memberships(terms)[0].reshape(points.shape[:-1])
+
+    def draw(self, uniforms: np.ndarray) -> np.ndarray:
+        """The first uniform picks a component, and what is left of it is uniform again."""
+        starts = np.cumsum(self.shares) - self.shares
+        which = np.searchsorted(starts[1:], uniforms[..., 0])
+        left = np.clip((uniforms[..., 0] - starts[which]) / self.shares[which], 1e-12, 1 - 1e-12)
+        noise = ndtri(np.concatenate([left[..., None], uniforms[..., 1:]], axis=-1))
+        return self.means[which] + self.scaled(which, noise)
+
+    def scaled(self, which: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Standard normal noise (..., p), given the covariance of each point's component."""
+        scaled = np.empty_like(noise)
+        for k in np.unique(which):
+            scaled[which == k] = noise[which == k] @ self.roots[k].T
+        return scaled
+
+
+def memberships(terms: Array) -> tuple[Array, Array]:
+    """The log of the sum over the first axis of exp(terms), and each one's part in it."""
+    xp, top = library(terms), terms.max(axis=0)
+    parts = xp.exp(xp.maximum(terms - top, -700))  # underflow is slow
+    total = parts.sum(axis=0)
+    return top + xp.log(total), parts / total
+
+
+def effective_count(weights: np.ndarray) -> np.ndarray:
+    weights = weights / weights.max(axis=-1, keepdims=True)
+    return weights.sum(axis=-1) ** 2 / (weights * weights).sum(axis=-1)
+
+
+def from_moments(
+    points: np.ndarray, weights: np.ndarray, like: np.ndarray | None = None
+) -> Gaussians:
+    """A component for each row of weights (k, n).
+
+    One with too few points for a covariance borrows that of the largest, or the one with root `like`.
+    """
+    shares, size = weights.sum(axis=1), points.shape[1]
+    weights = weights / shares[:, None]
+    means, columns = weights @ points, np.ascontiguousarray(points.T)
+    covariances = np.empty((len(means), size, size))
+    for k, mean in enumerate(means):
+        apart = columns - mean[:, None]
+        covariances[k] = (apart * weights[k]) @ apart.T
+    lender = covariances[shares.argmax()] if like is None else like @ like.T
+    borrowed = np.exp(-(effective_count(weights) - 1) / (size + 1))[:, None, None]
+    covariances += borrowed * (lender - covariances)
+    floor = 1e-13 * np.diagonal(covariances, axis1=1, axis2=2) + 1e-28 * (1 + means**2)
+    roots = np.linalg.cholesky(covariances + floor[..., None] * np.eye(size))
+    return Gaussians(shares / shares.sum(), means, roots)
+
+
+def fit_gaussians(points: np.ndarray, weights: np.ndarray, most: int, sample: int) -> Gaussians:
+    """Split components for as long as the points support it, by the Bayesian information criterion.
+
+    Splitting, unlike k-means, finds modes of any width. Each trial sees `sample` points at most.
+    """
+    # Repeated points must count as one, or a component would shrink onto them.
+    _, first, group = np.unique(points.sum(axis=1), return_index=True, return_inverse=True)
+    points, weights = points[first], np.bincount(group, weights) / weights.sum()
+    order = np.random.default_rng(0).permutation(np.flatnonzero(weights > 1e-12))
+    points, weights = points[order], weights[order]
+    mixture = from_moments(points, weights[None])
+    settled = [False]
+    while len(mixture) < most and not all(settled):
+        members = memberships(mixture.terms(points))[1]
+        splits = {}
+        for k in np.flatnonzero(~np.array(settled)).tolist():
+            own = np.flatnonzero(members[k] > 1e-3)[:sample]
+            gain, halves = _split(points[own], weights[own] * members[k, own])
+            if gain * mixture.shares[k] > _WORTH:
+                splits[k] = gain * mixture.shares[k], halves
+        if not splits:
+            break
+        chosen = sorted(splits, key=lambda k: -splits[k][0])[: most - len(mixture)]
+        kept = np.setdiff1d(np.arange(len(mixture)), chosen)
+        pieces = [(mixture.shares[k], splits[k][1]) for k in chosen]
+        settled = [True] * len(kept) + [False] * 2 * len(chosen)
+        mixture = _refine(Gaussians.blend((1, mixture[kept]), *pieces), points, weights, 3)
+    return _refine(mixture, points, weights, sample // 256) if len(mixture) > 1 else mixture
+
+
+def _refine(mixture: Gaussians, points: np.ndarray, weights: np.ndarray, steps: int) -> Gaussians:
+    """Expectation-maximisation."""
+    for _ in range(steps):
+        mixture = from_moments(points, weights * memberships(mixture.terms(points))[1])
+    return mixture
+
+
+def _split(points: np.ndarray, weights: np.ndarray) -> tuple[float, Gaussians]:
+    """Two components for these points, and the log density they gain, or zero if it may be chance."""
+    size = points.shape[1]
+    numbers = (size + 1) * (size + 2) / 2
+    if len(points) < 4 * numbers:
+        return 0.0, Gaussians.standard(size)
+    weights, count = weights / weights.sum(), effective_count(weights)
+    whole = from_moments(points, weights[None])
+    white = (points - whole.means) @ np.linalg.inv(whole.roots[0]).T
+    squares = (white * white).sum(axis=1)
+    # Cut across the flattest direction, across a bend or a skew, or between the core and the tails.
+    flat = np.linalg.eigh((white.T * weights * squares) @ white)[1][:, 0]
+    bends, turns = np.linalg.eigh(
+        (white.T * weights * (white @ (weights * squares @ white))) @ white
+    )
+    trials = []
+    for side in (white @ flat > 0, white @ turns[:, abs(bends).argmax()] > 0, squares > size):
+        halves = from_moments(points, weights * (np.array([side, ~side]) + 1e-30))
+        halves = _refine(halves, points, weights, 2)
+        trials.append((weights @ halves.log_density(points), halves))
+    halves = _refine(max(trials, key=lambda trial: trial[0])[1], points, weights, 8)
+    gain = weights @ (halves.log_density(points) - whole.log_density(points))
+    return gain * (gain * count > numbers / 2 * np.log(count + 1)), halves

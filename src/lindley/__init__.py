@@ -23,6 +23,8 @@ _HOMES = {
     "study.rivals": ["Rival"],
     "api.design": ["design"],
     "api.evaluate": ["compare", "evaluate"],
+    "api.update": ["next", "update"],
+    "api.adaptive": ["Adaptive"],
     "api.size": ["size"],
     "api.select": ["select", "Kernel"],
 }  # fmt: skip

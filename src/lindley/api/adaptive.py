@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lindley.api.session import posed
 from lindley.api.update import summaries, summarise
 from lindley.criteria.base import Settings
 from lindley.errors import InputError, NoAnswer
@@ -33,7 +34,10 @@ class Adaptive:
     exactly where the last one stopped.
     """
 
-    def __init__(self, study: Study, data: str | Path | None = None, *, seed: int = 0) -> None:
+    def __init__(
+        self, study: Study | str | Path, data: str | Path | None = None, *, seed: int = 0
+    ) -> None:
+        study = posed(study)
         if str(study.criterion).lower() not in ("shannon", "squared-error"):
             raise InputError(
                 f"The loop chooses runs by shannon or squared-error, not '{study.criterion}'. "

@@ -107,7 +107,8 @@ def _given(criterion: Criterion, design: Any) -> Design:
 
 def scored(criterion: Criterion, runs: np.ndarray, weights: np.ndarray | None = None) -> Design:
     criterion.settings.control.report("Scoring", 0)
-    shares = np.ones(len(criterion.whole(runs)))
+    unseen = np.vstack([criterion.study.planned, runs])
+    shares = np.ones(len(unseen))
     if weights is None:
         estimate = criterion.assess(runs)
     else:
@@ -123,7 +124,7 @@ def scored(criterion: Criterion, runs: np.ndarray, weights: np.ndarray | None = 
         runs=runs,
         weights=weights,
         estimate=estimate,
-        diagnostics=diagnose(criterion, criterion.whole(runs), shares),
+        diagnostics=diagnose(criterion, unseen, shares),
     )
 
 

@@ -1,10 +1,16 @@
 """The verbs for after data: `update`, and `next`."""
 
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp, softmax
+from threadpoolctl import threadpool_limits
 
+from lindley.api.design import design
+from lindley.api.session import posed
+from lindley.control import Control, Progress
 from lindley.criteria.base import Settings
 from lindley.files.sheets import Source
 from lindley.numerics.rules import gauss_atoms, sampled_atoms
@@ -12,17 +18,40 @@ from lindley.posterior.belief import Stratum, log_masses, pooled
 from lindley.posterior.checks import contradictions
 from lindley.posterior.data import read_data
 from lindley.posterior.sampling import sample_posterior
-from lindley.results.posterior import Posterior, Summary
+from lindley.results.posterior import Next, Posterior, Summary
+from lindley.study.arrays import precise
 from lindley.study.gaussians import effective_count
 from lindley.study.history import History
 from lindley.study.study import Study
 
 
-def update(study: Study, data: Source, **options: Any) -> Posterior:
+def update(
+    study: Study | str | Path, data: Source, *, seed: int = 0, progress: Progress | None = None
+) -> Posterior:
     """The posterior after `data`: a table with a column for each factor and each response."""
-    with working(**options) as settings:
+    # Half a posterior is no answer, so there is no time limit, and Ctrl-C stops at once.
+    study, settings = posed(study), Settings(seed, control=Control(progress=progress))
+    with precise(), threadpool_limits(1, "blas"):
         history = History.of(study) + read_data(study, data)
         return summarise(study, history, sample_posterior(history, settings), settings)
+
+
+def next(
+    study: Study | str | Path,
+    data: Source,
+    runs: int | None = None,
+    *,
+    criterion: Any = None,
+    targets: Any = None,
+    local: bool | None = None,
+    **options: Any,
+) -> Next:
+    """Update on `data`, then design under the posterior. The other arguments are `design`'s."""
+    study = posed(study, runs=runs, criterion=criterion, targets=targets, local=local)
+    study = study if study.runs or study.budget else study.asking(runs=1)
+    posterior = update(study, data, seed=options.get("seed", 0), progress=options.get("progress"))
+    found = design(posterior.study, **options)
+    return Next(**{f.name: getattr(found, f.name) for f in fields(found)}, posterior=posterior)
 
 
 def summarise(

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from lindley.cli.design import compare, design, evaluate, size
+from lindley.cli.next import next
 from lindley.cli.select import select
 from lindley.errors import LindleyError
 
@@ -22,7 +23,7 @@ def options() -> None:
     pass
 
 
-for command in (design, evaluate, compare, size):
+for command in (design, evaluate, compare, next, size):
     app.command()(command)
 app.command()(select)
 

@@ -45,6 +45,9 @@ def diagnose(criterion: Criterion, runs: np.ndarray, shares: np.ndarray) -> Diag
     steady = not study.rivals and model.smooth and is_constant(model)
     try:
         upper = root(model, atoms.theta[: 1 if steady else None], runs, shares)
+        # Runs already learned from are part of the data, but the prior holds their precision.
+        seen = study.history.complete if study.history else runs[:0]
+        earlier = root(model, atoms.theta[: len(upper)], seen)
     except NoDerivative:
         return None
     goal = study.goal if study.goal and study.goal.columns is None else None
@@ -65,6 +68,7 @@ def diagnose(criterion: Criterion, runs: np.ndarray, shares: np.ndarray) -> Diag
 
     curvature, prior_sds = _prior_root(criterion)
     joined = np.linalg.qr(np.concatenate([upper, curvature + 0 * upper], axis=1), mode="r")
+    upper = np.linalg.qr(np.concatenate([upper, earlier * active[:, None]], axis=1), mode="r")
     data = Directions.of(upper, model.precision)
     alone, together = variances(data), variances(Directions.of(joined, 1e-15))
     before = np.sqrt(variances(Directions.of(curvature + 0 * upper, 1e-15)))

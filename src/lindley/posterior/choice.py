@@ -118,7 +118,7 @@ class _Atoms:
         return worths
 
     def _shift(self, data: Data, ys: list[np.ndarray], every: bool = False) -> np.ndarray:
-        """The mean move of the weights over results (results, options): a sample, or `every` one."""
+        """The mean move of the weights over ys (results, options): a sample, or `every` one."""
         prior, features = self.weights[:, None], self.features
         before = prior if features is None else features.T @ prior
         log_prior, total = np.log(np.maximum(prior, 1e-300)), 0

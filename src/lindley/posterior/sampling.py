@@ -19,7 +19,7 @@ def _power_of_two(number: float) -> int:
 
 
 def _particle_count(size: int, affordable: float) -> int:
-    """Enough for a covariance in `size` dimensions, and more to find small modes if that is cheap."""
+    """Enough for a covariance of this size, and more to find small modes if that is cheap."""
     return _power_of_two(min(max(min(affordable, 4096), 512, 128 * size, 2 * size**2), 2**14))
 
 

@@ -1,7 +1,7 @@
 """Tempered sequential Monte Carlo, from BlackJAX's parts.
 
 BlackJAX resamples, reweights and chooses the temperatures. The moves are ours, because its kernels
-take one particle at a time under JAX, and a model may be a black box that must be called in batches.
+trace one particle at a time, and a model may be a black box that must be called in batches.
 """
 
 from collections.abc import Callable, Iterator

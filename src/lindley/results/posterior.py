@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lindley.results.base import Block, Result, Table
+from lindley.results.design import Design
+from lindley.results.format import strict
 from lindley.study.arrays import precise
 from lindley.study.history import History
 from lindley.study.mixture import smoothed
@@ -120,10 +122,7 @@ class Posterior(Result):
         return {
             "method": self.method,
             "seed": self.seed,
-            "parameters": {
-                name: {key: value if np.isfinite(value) else None for key, value in row.items()}
-                for name, row in self._rows().items()
-            },
+            "parameters": strict(self._rows()),
             "models": self.models,
             "log_evidence": self.log_evidence,
             "rows_used": self.used,
@@ -133,10 +132,7 @@ class Posterior(Result):
             "contradictions": self.contradictions,
         }
 
-    def warnings(self) -> list[str]:
-        return [f"The data contradict the model. {text}" for text in self.contradictions]
-
-    def findings(self) -> list[Block]:
+    def blocks(self) -> list[Block]:
         counted = f"Used {_rows(self.used)} of data"
         counted += f" ({self.partial:,} with only some of the responses)" * bool(self.partial)
         counted += f"; skipped {_rows(self.skipped)} with no response" * bool(self.skipped)
@@ -147,10 +143,21 @@ class Posterior(Result):
             Table("Probability of each model", ["model", "prior", "posterior"], chances),
             Table("Before and after the data", header, rows),
         ]
-        return [f"{counted}.", *(table for table in tables if table.rows)]
+        warnings = ["The data contradict the model."] * bool(self.contradictions)
+        return [*warnings, *self.contradictions, f"{counted}.", *(t for t in tables if t.rows)]
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Next(Design):
+    """A design whose study has the posterior for its prior."""
+
+    posterior: Posterior
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"posterior": self.posterior.to_dict()}
 
     def blocks(self) -> list[Block]:
-        return [*self.warnings(), *self.findings()]
+        return [*self.posterior.blocks(), *super().blocks()]
 
 
 def _rows(count: int) -> str:

@@ -129,6 +129,9 @@ def diagnosis(result: Design) -> Iterator[Block]:
     }
     if not np.isfinite(columns["prior sd"]).any():
         del columns["prior sd"], columns["posterior sd"]
+    if result.study.history:
+        renamed = {"prior sd": "sd now", "posterior sd": "sd after these runs"}
+        columns = {renamed.get(name, name): column for name, column in columns.items()}
     rows = [
         [one.name, *(figure(column[i]) for column in columns.values())]
         for i, one in enumerate(found.precisions)

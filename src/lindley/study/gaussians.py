@@ -84,7 +84,7 @@ def from_moments(
 ) -> Gaussians:
     """A component for each row of weights (k, n).
 
-    One with too few points for a covariance borrows that of the largest, or the one with root `like`.
+    One with too few points for a covariance borrows the largest one's, or that with root `like`.
     """
     shares, size = weights.sum(axis=1), points.shape[1]
     weights = weights / shares[:, None]
@@ -139,7 +139,7 @@ def _refine(mixture: Gaussians, points: np.ndarray, weights: np.ndarray, steps: 
 
 
 def _split(points: np.ndarray, weights: np.ndarray) -> tuple[float, Gaussians]:
-    """Two components for these points, and the log density they gain, or zero if it may be chance."""
+    """What two components gain in log density, or zero if that may be chance; and the two."""
     size = points.shape[1]
     numbers = (size + 1) * (size + 2) / 2
     if len(points) < 4 * numbers:

@@ -26,7 +26,7 @@ class History:
 
     @property
     def made(self) -> np.ndarray:
-        """The runs with a response. The rest of a half-filled run sheet is free to be chosen again."""
+        """The runs with a response. The rest of a half-filled run sheet may be chosen again."""
         return self.runs[~np.isnan(self.values).all(axis=1)]
 
     @property

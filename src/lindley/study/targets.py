@@ -77,8 +77,12 @@ class Targets:
         """Traceable, and unchecked."""
         return jax.vmap(self._one)(theta)
 
+    def compute(self, theta: np.ndarray) -> np.ndarray:
+        """In NumPy, unchecked."""
+        return np.asarray(self._one(theta.T) if self.plain else _values(self, theta))
+
     def __call__(self, theta: np.ndarray) -> np.ndarray:
-        return self._checked(self._one(theta.T) if self.plain else _values(self, theta), theta)
+        return self._checked(self.compute(theta), theta)
 
     def slopes(self, theta: np.ndarray) -> np.ndarray:
         """(draws, r, p)"""

@@ -57,6 +57,14 @@ class Family:
     def log_prob(self, y: Array) -> Array:
         raise NotImplementedError
 
+    def score(self, y: np.ndarray) -> Self:
+        """The derivative of `log_prob` by each field, in NumPy."""
+        raise NotImplementedError
+
+    def reliance(self, y: np.ndarray) -> Array:
+        """The share of its Fisher information that an observation keeps: little, for an outlier."""
+        return 1.0
+
     def whiten(self, slope: Self) -> dict[str, Array]:
         """Rows r with Fisher information sum(r r'), given the fields' derivatives.
 

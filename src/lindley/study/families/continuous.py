@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import digamma, gammaincinv, ndtri, stdtrit
 
 from lindley.errors import InputError
 from lindley.study.arrays import Array, library
@@ -30,6 +30,10 @@ class Normal(Family):
     def log_prob(self, y: Array) -> Array:
         log_sd = library(self.sd).log(self.sd)
         return -0.5 * ((y - self.mean) / self.sd) ** 2 - log_sd - 0.5 * np.log(2 * np.pi)
+
+    def score(self, y: np.ndarray) -> Self:
+        scaled = (y - self.mean) / self.sd
+        return self.of(scaled / self.sd, (scaled**2 - 1) / self.sd)
 
     def whiten(self, slope: Self) -> dict[str, Array]:
         return {"mean": slope.mean / self.sd, "sd": np.sqrt(2) * slope.sd / self.sd}
@@ -67,6 +71,9 @@ class LogNormal(Normal):
         log_y = library(y).log(y)
         return super().log_prob(log_y) - log_y
 
+    def score(self, y: np.ndarray) -> Self:
+        return super().score(np.log(y))
+
     def statistics(self, y: Array, centre: Self) -> list[Array]:
         return super().statistics(library(y).log(y), centre)
 
@@ -90,11 +97,24 @@ class StudentT(Family):
     def frozen(self) -> Any:
         return scipy_stats().t(self.df, self.mean, self.scale)
 
+    def quantile(self, uniforms: np.ndarray) -> np.ndarray:
+        return self.mean + self.scale * stdtrit(self.df, uniforms)
+
     def log_prob(self, y: Array) -> Array:
         xp, df = library(y, *self.arrays), self.df
         constant = xp.gammaln((df + 1) / 2) - xp.gammaln(df / 2) - 0.5 * xp.log(np.pi * df)
         tail = xp.log1p(((y - self.mean) / self.scale) ** 2 / df)
         return constant - xp.log(self.scale) - (df + 1) / 2 * tail
+
+    def score(self, y: np.ndarray) -> Self:
+        df, scaled = self.df, (y - self.mean) / self.scale
+        pull = (df + 1) * scaled / (df + scaled**2)
+        spread = pull * scaled - 1
+        of_df = digamma((df + 1) / 2) - digamma(df / 2) - np.log1p(scaled**2 / df) + spread / df
+        return self.of(of_df / 2, pull / self.scale, spread / self.scale)
+
+    def reliance(self, y: np.ndarray) -> Array:
+        return np.minimum(1, (self.df + 3) / (self.df + ((y - self.mean) / self.scale) ** 2))
 
     def whiten(self, slope: Self) -> dict[str, Array]:
         xp, df = library(*self.arrays), self.df
@@ -128,11 +148,14 @@ class Gamma(Family):
         return scipy_stats().gamma(self.shape, scale=1 / self.rate)
 
     def quantile(self, uniforms: np.ndarray) -> np.ndarray:
-        return np.maximum(super().quantile(uniforms), 1e-300)
+        return np.maximum(gammaincinv(self.shape, uniforms) / self.rate, 1e-300)
 
     def log_prob(self, y: Array) -> Array:
         xp, scaled = library(y, *self.arrays), y * self.rate
         return self.shape * xp.log(scaled) - scaled - xp.log(y) - xp.gammaln(self.shape)
+
+    def score(self, y: np.ndarray) -> Self:
+        return self.of(np.log(y * self.rate) - digamma(self.shape), self.shape / self.rate - y)
 
     def whiten(self, slope: Self) -> dict[str, Array]:
         xp, shape = library(*self.arrays), self.shape

@@ -1,9 +1,10 @@
 """Responses that are counts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import betainc, digamma, expit, ndtri, pdtr
 
 from lindley.errors import InputError
 from lindley.study.arrays import Array, library
@@ -15,6 +16,35 @@ _TINY = 1e-100  # stands for a probability or a rate of zero, whose logarithm ha
 def _floored(values: Array) -> Array:
     """Negative values stay, to be refused."""
     return library(values).where((values >= 0) & (values < _TINY), _TINY, values)
+
+
+def _count(
+    uniforms: np.ndarray, cumulants: tuple[Array, ...], cdf: Callable[..., Array], *fields: Array
+) -> np.ndarray:
+    """The least count at which `cdf(count, *fields)` reaches each uniform.
+
+    It steps from a Cornish-Fisher guess, which for large counts is the answer. SciPy's quantiles
+    take ten to a thousand times as long.
+    """
+    shape = np.broadcast(uniforms, *fields).shape
+    u, mean, variance, third, *fields = (  # type: ignore[assignment]
+        np.broadcast_to(array, shape).ravel() for array in (uniforms, *cumulants, *fields)
+    )
+    z = ndtri(u)
+    skew = third / np.maximum(variance, 1) * (z * z - 1) / 6
+    counts = np.maximum(np.round(mean + np.sqrt(variance) * z + skew), 0)
+    for step in (-1, 1):
+        rows = np.flatnonzero(variance < 1e5)
+        while len(rows):
+            probe = counts[rows] + min(step, 0)
+            mass = cdf(probe, *(field[rows] for field in fields))
+            rows = rows[mass < u[rows] if step > 0 else (probe >= 0) & (mass >= u[rows])]
+            counts[rows] += step
+    return counts.reshape(shape)
+
+
+def _binomial_cdf(count: np.ndarray, trials: np.ndarray, failure: np.ndarray) -> np.ndarray:
+    return np.where(count < trials, betainc(np.maximum(trials - count, 1), count + 1, failure), 1)
 
 
 class Binomial(Family):
@@ -42,14 +72,19 @@ class Binomial(Family):
         return scipy_stats().binom(self.trials, library().expit(self.logit))
 
     def quantile(self, uniforms: np.ndarray) -> np.ndarray:
+        p, q = expit(self.logit), expit(-self.logit)
         if np.all(self.trials == 1):
-            return 1.0 * (uniforms > library().expit(-self.logit))
-        return super().quantile(uniforms)
+            return 1.0 * (uniforms > q)
+        mean = self.trials * p
+        return _count(uniforms, (mean, mean * q, mean * q * (q - p)), _binomial_cdf, self.trials, q)
 
     def log_prob(self, y: Array) -> Array:
         xp, failures = library(y, *self.arrays), self.trials - y
         ways = xp.gammaln(self.trials + 1) - xp.gammaln(y + 1) - xp.gammaln(failures + 1)
         return ways + y * self.logit - self.trials * xp.logaddexp(0.0, self.logit)
+
+    def score(self, y: np.ndarray) -> Self:
+        return self.of(0.0, y - self.trials * expit(self.logit))
 
     def whiten(self, slope: Self) -> dict[str, Array]:
         xp = library(*self.arrays)
@@ -96,9 +131,15 @@ class Poisson(Family):
     def frozen(self) -> Any:
         return scipy_stats().poisson(self.rate)
 
+    def quantile(self, uniforms: np.ndarray) -> np.ndarray:
+        return _count(uniforms, (self.rate,) * 3, pdtr, self.rate)
+
     def log_prob(self, y: Array) -> Array:
         xp = library(y, self.rate)
         return y * xp.log(self.rate) - self.rate - xp.gammaln(y + 1)
+
+    def score(self, y: np.ndarray) -> Self:
+        return self.of(y / self.rate - 1)
 
     def whiten(self, slope: Self) -> dict[str, Array]:
         return {"rate": slope.rate / self.rate**0.5}
@@ -138,8 +179,17 @@ class NegativeBinomial(Family):
         ways = xp.gammaln(y + size) - xp.gammaln(size) - xp.gammaln(y + 1)
         return ways - y * xp.log1p(size / self.mean) - size * xp.log1p(self.mean / size)
 
+    def score(self, y: np.ndarray) -> Self:
+        mean, size = self.mean, self.size
+        excess = (y - mean) / (size + mean)
+        of_size = digamma(y + size) - digamma(size) - np.log1p(mean / size) - excess
+        return self.of(excess * size / mean, of_size)
+
     def whiten(self, slope: Self) -> dict[str, Array]:
         xp, mean, size = library(*self.arrays), self.mean, self.size
+        rows = {"mean": slope.mean / xp.sqrt(mean + mean**2 / size)}
+        if np.isscalar(slope.size) and not slope.size:
+            return rows
         # E[trigamma(size) - trigamma(size + y)] is an integral over the generating function of y.
         step = 0.3
         t = np.exp(np.arange(-30, 4, step)) / size[..., None]
@@ -147,10 +197,7 @@ class NegativeBinomial(Family):
         reached = -xp.expm1(-size[..., None] * xp.log1p((mean / size)[..., None] * rest))
         expected = step * (t**2 * xp.exp(-size[..., None] * t) / rest * reached).sum(-1)
         of_size = xp.maximum(expected - mean / (size * (size + mean)), 1e-300)
-        return {
-            "mean": slope.mean / xp.sqrt(mean + mean**2 / size),
-            "size": xp.sqrt(of_size) * slope.size,
-        }
+        return rows | {"size": xp.sqrt(of_size) * slope.size}
 
     def stabilised(self) -> tuple[Array, Array]:
         xp = library(*self.arrays)

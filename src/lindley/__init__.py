@@ -26,6 +26,7 @@ _HOMES = {
     "api.update": ["next", "update"],
     "api.adaptive": ["Adaptive"],
     "api.size": ["size"],
+    "api.sensitivity": ["sensitivity"],
     "api.select": ["select", "Kernel"],
 }  # fmt: skip
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}

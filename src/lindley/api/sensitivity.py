@@ -1,0 +1,118 @@
+"""How much a design depends on the assumptions behind it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from lindley.api.evaluate import allowed_runs
+from lindley.api.session import Options, working
+from lindley.criteria.catalogue import criterion_for
+from lindley.criteria.criterion import Criterion
+from lindley.criteria.fisher.base import FisherCriterion
+from lindley.criteria.fisher.rows import is_constant
+from lindley.errors import InputError, LindleyError, suggest
+from lindley.results.design import Design
+from lindley.results.sensitivity import Scenario, Sensitivity
+from lindley.search import weights
+from lindley.search.exact import optimise
+from lindley.study.changes import GUESS_STEP, has_noise, with_more_noise, with_prior_moved
+from lindley.study.factors import is_number
+from lindley.study.families import Normal
+from lindley.study.marginals import Discrete, Guess
+from lindley.study.study import Study
+
+_EFFORT = 0.1  # the search starts from the design itself, which is seldom far from the best
+
+
+def sensitivity(
+    design: Design,
+    *,
+    wider: float = 1.5,
+    shift: float = 1.0,
+    noise: float = 2.0,
+    parameters: Sequence[str] | str | None = None,
+    **options: Unpack[Options],
+) -> Sensitivity:
+    """The efficiency that a design keeps if the priors or the noise are not as stated.
+
+    Priors are made `wider` by a ratio, and shifted up and down by `shift` standard deviations: all
+    together, or only those of `parameters`. The `noise` is multiplied by a ratio.
+    """
+    if not isinstance(design, Design):
+        raise InputError("Give the result of ly.design, ly.evaluate or ly.next.")
+    if callable(design.study.criterion):
+        raise InputError("A criterion of your own has no efficiency. Evaluate the design under D.")
+    for name, value in {"wider": wider, "shift": shift, "noise": noise}.items():
+        if not (is_number(value) and 0 < value <= 100):
+            raise InputError(f"{name} must be a number above 0 and at most 100, not {value}.")
+    known = design.study.prior.names
+    names = [parameters] if isinstance(parameters, str) else list(parameters or known)
+    for name in names:
+        if name not in known:
+            raise InputError(f"'{name}' is not an unknown parameter. {suggest(name, known)}")
+    chosen: dict[str, Any] = {"seed": design.seed, "effort": _EFFORT, **options}
+    with working(**chosen) as settings:
+        stated = criterion_for(design.study, settings)
+        pool, scenarios, notes = allowed_runs(stated), [], []
+        for change, study in _changes(stated, names, wider, shift, noise):
+            if isinstance(study, str):
+                notes.append(study)
+                continue
+            try:
+                scenario = _scenario(change, criterion_for(study, settings), design, pool)
+            except LindleyError as error:  # a wider prior can reach values that the model forbids
+                notes.append(f"{change}: there is no figure. {error}")
+                continue
+            if settings.control.expired:  # a search cut short would flatter the design
+                notes.append("Stopped early, so some changes were not tried.")
+                break
+            scenarios.append(scenario)
+        return Sensitivity(design, scenarios, notes, settings.seed)
+
+
+def _changes(
+    stated: Criterion, names: list[str], wider: float, shift: float, noise: float
+) -> Iterator[tuple[str, Study | str]]:
+    """Each changed study, or the reason why the change could not alter the best design."""
+    study, prior, model = stated.study, stated.prior, stated.model
+    prior_free = isinstance(stated, FisherCriterion) and not stated.with_prior
+    chosen = np.isin(prior.names, names)
+    spread = chosen & ~prior.are((Discrete, Guess))
+    guessed = chosen & prior.are(Guess)
+    yield "As stated", study
+    if prior_free and is_constant(model) and (not study.goal or study.goal.columns is not None):
+        yield "", "For this model and criterion, the best design does not depend on the priors."
+    elif (spread | guessed).any():
+        if spread.any() and not study.local:
+            yield f"Priors {wider:g} times as wide", with_prior_moved(study, names, wider, 0)
+        for word, step in (("higher", shift), ("lower", -shift)):
+            moves = [f"priors {shift:g} sd"] * bool(spread.any())
+            moves += [f"guesses {GUESS_STEP**shift:.3g} times"] * bool(guessed.any())
+            change = f"{' and '.join(moves).capitalize()} {word}"
+            yield change, with_prior_moved(study, names, 1, step)
+    if prior_free and all(isinstance(one, Normal) and not one.sd for one in model.varies):
+        yield "", "Under this criterion, the best design does not depend on the scale of the noise."
+    elif any(map(has_noise, model.varies)):
+        yield f"Noise {noise:g} times as large", with_more_noise(study, noise)
+
+
+def _scenario(change: str, criterion: Criterion, design: Design, pool: np.ndarray) -> Scenario:
+    criterion.check_model(pool[:1024])
+    if design.weights is None:
+        space, runs = criterion.study.space, design.runs
+        best = optimise(criterion, space, pool, len(runs), [runs] * space.admits(runs)).best
+        own = criterion.assess(runs)
+        rival = own if np.array_equal(best, runs) else criterion.assess(best)
+    else:
+        relaxed = criterion.relaxed(pool[:256])
+        found, _ = weights.approximate(relaxed, pool, 1e-3)
+        own = relaxed.assess(design.runs, design.weights)
+        rival = relaxed.assess(found.points, found.weights)
+    if not np.isfinite(own.value):
+        return Scenario(change, own.value, 0.0, rival.value, 0.0, 0.0)
+    if own.value >= rival.value:
+        return Scenario(change, own.value, own.error, own.value, 1.0, 0.0)
+    kept = criterion.efficiency(own.value, rival.value) or 0.0
+    low = criterion.efficiency(own.value - own.minus(rival)[1], rival.value) or 0.0
+    return Scenario(change, own.value, own.error, rival.value, kept, kept - low)

@@ -1,0 +1,106 @@
+"""The same study under other assumptions: a moved prior, or more noise."""
+
+import copy
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from lindley.study.arrays import Array
+from lindley.study.families import Family
+from lindley.study.marginals import Discrete, Guess, Marginal
+from lindley.study.model import Data, Model
+from lindley.study.prior import Prior
+from lindley.study.study import Study
+
+GUESS_STEP = 1.25  # a guess has no spread, so this ratio stands for one standard deviation
+# The power of the noise by which each field grows. A gamma keeps its mean, shape / rate.
+_NOISE_POWERS = {"sd": 1, "scale": 1, "shape": -2, "rate": -2, "size": -2}
+
+
+@dataclass(frozen=True)
+class Moved(Marginal):
+    """Another prior, stretched and shifted in its normal coordinates, so that its limits hold."""
+
+    part: Marginal
+    scales: tuple[float, ...]
+    shifts: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        vars(self).update(size=self.part.size, standard=self.part.standard)
+
+    def values(self, z: Array) -> Array:
+        return self.part.values(z * np.array(self.scales) + np.array(self.shifts))
+
+    def latent(self, uniforms: np.ndarray) -> np.ndarray:
+        return self.part.latent(uniforms)
+
+    def log_density(self, z: Array) -> Array:
+        return self.part.log_density(z)
+
+    def nodes(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self.part.nodes(count)
+
+    def are(self, kind: type | tuple[type, ...]) -> list[bool]:
+        return self.part.are(kind)
+
+    @property
+    def mean(self) -> np.ndarray:
+        from scipy.stats import qmc
+
+        uniforms = qmc.Sobol(self.size, rng=np.random.default_rng(0)).random_base2(14)
+        return self.values(self.latent(uniforms.clip(1e-12))).mean(axis=0)
+
+
+def with_prior_moved(study: Study, names: Collection[str], scale: float, shift: float) -> Study:
+    """`shift` is in standard deviations. Discrete priors stay as they are."""
+    prior = study.prior
+    chosen = np.isin(prior.names, list(names)) & ~prior.are(Discrete)
+    ends = np.cumsum([part.size for part in prior.parts])[:-1]
+
+    def moved(part: Marginal, own: np.ndarray) -> Marginal:
+        if not own.any():
+            return part
+        if isinstance(part, Guess):
+            return Guess(part.value * GUESS_STEP ** (shift * np.sign(part.value)))
+        return Moved(part, tuple(np.where(own, scale, 1.0)), tuple(shift * own))
+
+    study = copy.copy(study)
+    study.prior = Prior(prior.names, tuple(map(moved, prior.parts, np.split(chosen, ends))))
+    return study
+
+
+def has_noise(family: Family) -> bool:
+    """The scatter of a binomial or Poisson response is fixed by its mean."""
+    return len(family.fields) > 1 and family.fields[-1] in _NOISE_POWERS
+
+
+class Noisier(Model):
+    def __init__(self, model: Model, ratio: float) -> None:
+        super().__init__(model.factors, model.unknown, model.known)
+        self.model, self.ratio, self.key = model, ratio, (model, ratio)
+        shared = ("responses", "quantities", "cost", "precision", "smooth", "varies")
+        vars(self).update({name: getattr(model, name) for name in shared})
+
+    def _louder(self, data: Data) -> Data:
+        def louder(family: Family) -> Family:
+            ratios = (self.ratio ** _NOISE_POWERS.get(name, 0) for name in family.fields)
+            return family.of(*(r * array for r, array in zip(ratios, family.arrays, strict=True)))
+
+        return tuple(louder(family) if has_noise(family) else family for family in data)
+
+    def predict(self, theta: Array, runs: Array) -> Data:
+        return self._louder(self.model.predict(theta, runs))
+
+    def compute(self, theta: np.ndarray, runs: np.ndarray) -> Data:
+        return self._louder(self.model.compute(theta, runs))
+
+    def slopes(self, theta: Array, runs: Array) -> tuple[Data, Data]:
+        data, slopes = self.model.slopes(theta, runs)
+        return self._louder(data), self._louder(slopes)
+
+
+def with_more_noise(study: Study, ratio: float) -> Study:
+    study = copy.copy(study)
+    study.likelihood = Noisier(study.likelihood, ratio)
+    return study

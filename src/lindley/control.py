@@ -1,4 +1,4 @@
-"""When long work stops, and who hears of its progress."""
+"""When long work stops, where it runs, and who hears of its progress."""
 
 import math
 import signal
@@ -11,6 +11,10 @@ from typing import Any
 from lindley.errors import InputError
 
 Progress = Callable[[str, float], None]
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+# Not a context variable: a simulator may be called from one of JAX's own threads.
+_in_charge: list["Control"] = []
 
 
 class Control:
@@ -24,6 +28,16 @@ class Control:
         self.deadline = math.inf if time_limit is None else time.time() + time_limit
         self.progress = progress
         self.interrupted = False
+        self.mapper: Mapper = map
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker keeps the deadline, but has no progress bar and no workers of its own."""
+        return vars(self) | {"progress": None, "mapper": map}
+
+    @staticmethod
+    def current() -> "Control":
+        """That of the verb in progress, for code that is not handed one."""
+        return next(reversed(_in_charge), None) or Control()
 
     @property
     def expired(self) -> bool:
@@ -35,7 +49,17 @@ class Control:
 
     def map(self, task: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         """Results in order. Tasks are independent, and can be pickled."""
-        return map(task, items)
+        return self.mapper(task, items)
+
+    @contextmanager
+    def in_charge(self, mapper: Mapper) -> Iterator[None]:
+        self.mapper = mapper
+        _in_charge.append(self)
+        try:
+            yield
+        finally:
+            _in_charge.remove(self)
+            self.mapper = map
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

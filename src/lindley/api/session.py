@@ -13,6 +13,7 @@ from lindley.errors import InputError, suggest
 from lindley.study.arrays import precise
 from lindley.study.file import load
 from lindley.study.study import Study
+from lindley.workers import Workers, spread_over
 
 
 class Options(TypedDict, total=False):
@@ -23,6 +24,7 @@ class Options(TypedDict, total=False):
     effort: float  # how hard to search; 1 by default
     time_limit: float | None  # seconds
     progress: Progress | None
+    workers: Workers  # a number of processes, an executor, or a Dask scheduler's address
 
 
 @contextmanager
@@ -32,7 +34,13 @@ def working(**options: Unpack[Options]) -> Iterator[Settings]:
     rest: dict[str, Any] = dict(options)
     control = Control(rest.pop("time_limit", None), rest.pop("progress", None))
     # Threads slow down matrices this small, and would let the number of cores change the rounding.
-    with precise(), threadpool_limits(1, "blas"), control.interruptible():
+    with (
+        precise(),
+        threadpool_limits(1, "blas"),
+        spread_over(rest.pop("workers", None)) as mapper,
+        control.in_charge(mapper),
+        control.interruptible(),
+    ):
         yield Settings(control=control, **rest)
 
 

@@ -39,6 +39,10 @@ def _run(
     time_limit: TimeLimit = None,
     rule: Annotated[str, Option(help="auto, gauss, sobol, lattice or monte-carlo.")] = "auto",
     nodes: Annotated[int, Option(help="For each dimension of a Gauss rule.")] = 20,
+    workers: Annotated[int, Option(min=1, help="Local processes to share the work.")] = 1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler whose workers share the work.")
+    ] = None,
     as_json: Json = False,
     out: Out = None,
     run_sheet: Annotated[
@@ -54,6 +58,8 @@ def _run(
         raise InputError(
             "--run-sheet goes with one design and --out, as in --run-sheet --out runs.csv."
         )
+    if scheduler and workers > 1:
+        raise InputError("Give --workers for this machine or --scheduler for a cluster, not both.")
     for path in filter(None, (out, report)):
         check_writable(path, table=path is out)
         if path.resolve() in [given.resolve() for given in arguments if isinstance(given, Path)]:
@@ -73,6 +79,7 @@ def _run(
             rule=rule,
             nodes=nodes,
             progress=progress,
+            workers=scheduler or workers,
         )
     deliver(result, as_json, None if run_sheet else out, report)
     if run_sheet and out:

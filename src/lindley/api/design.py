@@ -21,7 +21,7 @@ from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.criteria import FisherGain
 from lindley.errors import InputError, NoAnswer
 from lindley.results.design import Design, Ties
-from lindley.search import weights
+from lindley.search.approximate import apportion, best_weights
 from lindley.search.exact import Optima, optimise, spend
 from lindley.search.ties import tied_space
 from lindley.study.marginals import Guess
@@ -58,7 +58,7 @@ def design(
         pool = allowed_runs(scorer)
         scorer.check_model(pool[:1024])
         if approximate:
-            return _weighted(scorer, pool, 0.9999 if approximate is True else approximate)
+            return _weighted(scorer, pool, None if approximate is True else approximate)
         return with_windows(_exact(scorer, pool, tiebreak), scorer, windows)
 
 
@@ -134,22 +134,22 @@ def _untied(criterion: FisherGain, pool: np.ndarray, optima: Optima, tiebreak: A
     return replace(result, ties=Ties(alternatives, remedy, loss))
 
 
-def _weighted(criterion: Criterion, pool: np.ndarray, efficiency: float) -> Design:
+def _weighted(criterion: Criterion, pool: np.ndarray, efficiency: float | None) -> Design:
     study = criterion.study
-    if not 0 < efficiency < 1:
+    if efficiency is not None and not 0 < efficiency < 1:
         raise InputError(f"The efficiency to prove must be between 0 and 1, not {efficiency}.")
     if not (relaxed := criterion.relaxed(pool[:256])):
         raise InputError(
             f"There is no approximate design under '{criterion.name}' for this study. "
             "Use the criterion D, A, E, I or laplace, or ask for an exact design."
         )
-    found, bound = weights.approximate(relaxed, pool, (1 - efficiency) / 2)
+    found, bound = best_weights(relaxed, pool, efficiency)
     result = identified(relaxed, scored(relaxed, found.points, found.weights))
     result = replace(
         result, criterion=criterion.name, label=criterion.label, efficiency_bound=bound
     )
     if study.runs:
-        wanted = found.points.repeat(weights.apportion(found.weights, study.runs), axis=0)
+        wanted = found.points.repeat(apportion(found.weights, study.runs), axis=0)
         runs = in_order(place(study.space, wanted, pool))
         rounded = scored(criterion, runs)
         ideal = relaxed.assess(found.points, found.weights * study.runs / relaxed.mass).value

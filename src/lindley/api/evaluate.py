@@ -15,8 +15,8 @@ from lindley.criteria.fisher.base import FisherCriterion
 from lindley.errors import InputError
 from lindley.results.comparison import Comparison
 from lindley.results.design import Contrast, Design
+from lindley.search.approximate import apportion, efficiency_bound
 from lindley.search.exact import objective_near
-from lindley.search.weights import apportion, efficiency_bound
 from lindley.search.windows import windows as find_windows
 from lindley.study.factors import is_number
 from lindley.study.sampling import pool_of_runs

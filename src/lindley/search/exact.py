@@ -33,8 +33,8 @@ def optimise(
 ) -> Optima:
     settings = criterion.settings
 
-    def search(objective: Objective, starts: Sequence[np.ndarray]) -> Optima:
-        effort = objective.effort * settings.effort
+    def search(objective: Objective, starts: Sequence[np.ndarray], share: float = 1) -> Optima:
+        effort = objective.effort * settings.effort * share
         found = Search(objective, space, pool, runs, settings, effort).best(starts)
         return Optima(
             [tidy(objective, space, found[0].design), *(f.design for f in found[1:])], objective
@@ -45,7 +45,7 @@ def optimise(
         sequel := criterion.sequel(first.objective, first.best, pool)
     ):
         return first
-    second = search(sequel, first.designs[:2])
+    second = search(sequel, first.designs[:1], 0.4)
     if sequel.trusted and sequel.value(second.best) > sequel.value(first.best):
         return second
     return max(first, second, key=lambda optima: _judge(criterion, optima.best))

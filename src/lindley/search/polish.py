@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from lindley.control import Control
 from lindley.criteria.objective import Objective
-from lindley.study.sampling import margin_slopes, project
+from lindley.study.sampling import local_scale, margin_slopes, project
 from lindley.study.space import Space
 
 _BLOCK = 120  # SLSQP is cubic in its variables, so a larger design moves a block at a time
@@ -51,11 +51,8 @@ def _climb(
     limited: bool,
 ) -> tuple[np.ndarray, int]:
     where = np.ix_(moving, np.flatnonzero(space.continuous))
-    start, width = design[where], (space.high - space.low)[space.continuous]
+    start, scale = design[where], local_scale(space, design)[where] / 4
     low, high = (bound[where] for bound in _room(space, design, moving))
-    # A time or a dose near zero moves on the scale of its own size.
-    near_zero = (space.low[space.continuous] >= 0) & (start > 0)
-    scale = np.where(near_zero, np.clip(4 * start, 1e-7 * width, width), width) / 4
 
     def placed(u: np.ndarray) -> np.ndarray:
         moved = design.copy()

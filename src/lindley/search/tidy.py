@@ -5,7 +5,7 @@ from itertools import combinations, product
 import numpy as np
 
 from lindley.criteria.objective import Objective
-from lindley.study.sampling import distances, in_order
+from lindley.study.sampling import distances, in_order, local_scale
 from lindley.study.space import Space
 
 
@@ -27,11 +27,11 @@ def tidy(objective: Objective, space: Space, design: np.ndarray) -> np.ndarray:
 
 def clusters(space: Space, runs: np.ndarray, radius: float) -> np.ndarray:
     """A group number for each run. `radius` is a fraction of the ranges."""
-    group, fixed = np.full(len(runs), -1), ~space.continuous
+    group, scale = np.full(len(runs), -1), local_scale(space, runs)
     for i, run in enumerate(runs):
         if group[i] < 0:
-            near = (distances(space, runs, run) <= radius**2) & (runs == run)[:, fixed].all(axis=1)
-            group[near & (group < 0)] = group.max() + 1
+            reach = radius * np.minimum(scale, scale[i]) * space.continuous
+            group[(abs(runs - run) <= reach).all(axis=1) & (group < 0)] = group.max() + 1
     return group
 
 
@@ -48,17 +48,13 @@ def shortened(objective: Objective, space: Space, design: np.ndarray, floor: flo
         rounded = _rounded(space, design, digits)
         allowed = floor - 1e-5 * (digits > 4)  # nobody can set a factor more finely than this
         if rounded is not None and objective.value(rounded) >= allowed:
-            return rounded
+            return rounded + 0.0
     return design
 
 
 def _rounded(space: Space, design: np.ndarray, digits: int) -> np.ndarray | None:
     free = np.flatnonzero(space.continuous)
-    width = (space.high - space.low)[free]
-    # A time or a dose near zero keeps significant digits of its own.
-    own = np.where((space.low[free] >= 0) & (design[:, free] > 0), 10 * design[:, free], width)
-    size = np.clip(own, width * 10.0 ** (-2 * digits), width)
-    decimals = digits - np.floor(np.log10(size)).astype(int)
+    decimals = digits - np.floor(np.log10(local_scale(space, design)[:, free])).astype(int)
 
     def snapped(i: int, nudges: np.ndarray) -> np.ndarray:
         options = np.tile(design[i], (len(nudges), 1))

@@ -125,6 +125,13 @@ def distances(space: Space, runs: np.ndarray, to: np.ndarray) -> np.ndarray:
     return (np.where(named, apart != 0, apart) ** 2).sum(axis=-1)
 
 
+def local_scale(space: Space, runs: np.ndarray) -> np.ndarray:
+    """How far is far: the range; but a time or a dose near zero goes by its own size."""
+    width = np.where(space.high > space.low, space.high - space.low, 1)
+    near_zero = (space.low >= 0) & (runs > 0)
+    return np.where(near_zero, np.clip(4 * runs, 1e-7 * width, width), width)
+
+
 def place(space: Space, wanted: np.ndarray, pool: np.ndarray) -> np.ndarray:
     """A design near `wanted` that meets every limit. The wanted runs are each allowed."""
     if not space.coupled:

@@ -12,18 +12,27 @@ from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Kernel, Objective
 from lindley.criteria.shannon.outcomes import Outcomes, outcome_count
 from lindley.criteria.shannon.surrogates import Discriminant, Pairs, as_normal
-from lindley.numerics.rules import Atoms, gauss_atoms, gauss_size, is_finite, uniforms
+from lindley.numerics.rules import (
+    Atoms,
+    gauss_atoms,
+    gauss_size,
+    is_finite,
+    sampled_atoms,
+    uniforms,
+)
 from lindley.study.families import Normal
 
 MAX_ATOMS = 2**14
-_MAX_OUTCOMES, _MAX_CLASSES, _BLOCKS = 2**17, 32, 8
+_MAX_OUTCOMES, _MAX_CLASSES, _BLOCKS = 2**17, 32, 16
 
 
 def _sampled(kernel: Callable[[int], Kernel], runs: int, noise: float, trusted: bool) -> Objective:
     """Blocks of one shape, so one compilation serves both the sketches and the whole."""
-    kernels = jax.device_put([kernel(block) for block in range(_BLOCKS)])
-    effort = float(np.clip(2000 * kernels[0].seconds(runs)[0], 2, 8))
-    return Objective(kernels, lambda index: kernel(_BLOCKS + index), effort, noise, trusted)
+    seconds = kernel(0).seconds(runs)[0]
+    count = _BLOCKS if seconds < 2e-3 else _BLOCKS // 2
+    kernels = jax.device_put([kernel(block) for block in range(count)])
+    effort = float(np.clip(2000 * seconds, 2, 8))
+    return Objective(kernels, lambda index: kernels[index % count], effort, noise, trusted)
 
 
 def outcomes_objective(criterion: Criterion, pool: np.ndarray, runs: int) -> Objective | None:
@@ -57,9 +66,14 @@ def outcomes_objective(criterion: Criterion, pool: np.ndarray, runs: int) -> Obj
         return None
     count = criterion.affordable(0.01, total * model.cost, 64, 1024)
 
+    # Blocks of one sequence have errors that cancel.
+    sequence = sampled_atoms(
+        criterion.prior, _BLOCKS * count, settings.rng("search"), settings.rule
+    )
+
     def block(index: int) -> Kernel:
-        atoms = criterion.atoms(count, "search", index)
-        return kernel(theta=atoms.theta, weights=atoms.weights, single=outcomes > 4096 and discrete)
+        theta, weights = sequence.theta[index * count :][:count], np.full(count, 1 / count)
+        return kernel(theta=theta, weights=weights, single=outcomes > 4096 and discrete)
 
     return _sampled(block, runs, 2e-5, True)
 

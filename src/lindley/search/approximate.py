@@ -1,0 +1,126 @@
+"""The best approximate design of a criterion, and what it proves of other designs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lindley.criteria.fisher.base import FisherCriterion
+from lindley.criteria.fisher.measures import LeastEigenvalue
+from lindley.criteria.objective import Objective
+from lindley.numerics.rules import is_finite
+from lindley.search.polish import polish
+from lindley.search.tidy import centres, clusters, shortened
+from lindley.search.weights import Weigher, Weighted
+from lindley.study.sampling import project
+
+_ROUGH = 2e-3  # near enough for gradients to take over from column generation
+
+
+def weigher_for(
+    criterion: FisherCriterion, pool: np.ndarray, mass: float, blocks: float
+) -> Weigher:
+    """On a Gauss rule if the prior has a small one, and otherwise on so many blocks of draws."""
+    atoms, rough, block = criterion.search_atoms(8 * criterion.size)
+    if (
+        not (criterion.point or rough or is_finite(criterion.prior))
+        and criterion.settings.rule != "gauss"
+    ):
+        atoms = atoms.first(int(blocks * block))
+    space = criterion.study.space
+    pool = pool[:1024] if len(atoms) > 1 and space.continuous.any() else pool
+    return Weigher(criterion.information(atoms, pool), space, pool, mass, criterion.settings)
+
+
+def best_weights(
+    criterion: FisherCriterion, pool: np.ndarray, efficiency: float | None
+) -> tuple[Weighted, float]:
+    """The design, and a lower bound on its efficiency."""
+    weigher, start = (
+        weigher_for(criterion, pool, criterion.mass, 4),
+        pool[: 32 + 2 * criterion.size],
+    )
+    hard = len(weigher.kernel.theta) >= 512 or isinstance(criterion.measure, LeastEigenvalue)
+    tolerance = (1 - efficiency) / 2 if efficiency else 8e-4 if hard else 1e-6
+    if not weigher.space.continuous.any():
+        found = weigher.solve(start, tolerance)
+    else:
+        ceiling = np.inf
+        for target in (_ROUGH, _ROUGH / 10, tolerance):
+            found = _neatest(weigher, weigher.solve(start, max(target, tolerance), 15), tolerance)
+            start, ceiling = found.points, min(ceiling, found.ceiling)
+            found = replace(found, ceiling=ceiling)
+            if weigher.shortfall(found.value, ceiling) <= tolerance or weigher.control.expired:
+                break
+    order = np.lexsort(found.points.T[::-1])
+    found = replace(found, points=found.points[order], weights=found.weights[order])
+    return found, min(criterion.efficiency(found.value, found.ceiling) or 0, 1)
+
+
+def _neatest(weigher: Weigher, found: Weighted, tolerance: float) -> Weighted:
+    """With near-duplicates merged, the points polished and rounded, and the ceiling renewed."""
+    space, heavy = weigher.space, np.argsort(-found.weights)
+    weigher.sharpen()
+    floor = weigher.level(found.points, found.weights) - tolerance / 2
+    for radius in (0.06, 0.01, 1e-3, 0):
+        kept = heavy[found.weights[heavy] > 1e-5 * bool(radius)]
+        group = clusters(space, found.points[kept], radius)
+        points = project(space, centres(space, found.points[kept], group, found.weights[kept]))
+        weights = np.bincount(group, found.weights[kept]) / found.weights[kept].sum()
+        if space.allows(points).all():
+            points, weights = _polished(weigher, points, weights, tolerance)
+            if weigher.level(points, weights) >= floor:
+                break
+    value, ceiling, _ = weigher.inspect(points, weights, 16)
+    return Weighted(points, weights, value, min(ceiling, found.ceiling))
+
+
+def _polished(
+    weigher: Weigher, points: np.ndarray, weights: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
+    level, count, space = -np.inf, len(points), weigher.space
+    # Padding keeps one shape, and so one compilation, for most sizes of support.
+    padded = points[np.arange(-(-count // 16) * 16) % count]
+    for _ in range(20):
+        shares = np.pad(weigher.mass * weights, (0, len(padded) - count))
+        objective, before = Objective([replace(weigher.kernel, shares=shares)]), level
+        padded, level, _ = polish(objective, space, padded, weigher.control, 30, tolerance**2)
+        if not level > before + 10 * tolerance**2:
+            break
+        weights = weigher.fit(padded[:count], weights, tolerance / 10)
+    points = shortened(objective, space, padded, level - max(tolerance**2, 1e-10))[:count]
+    group = clusters(space, points, 1e-3)  # polishing may have brought two together
+    merged = project(space, centres(space, points, group, weights + 1e-300))
+    if space.allows(merged).all() and group.max() + 1 < count:
+        joined = np.bincount(group, weights)
+        if weigher.level(merged, joined) > level - tolerance / 100:
+            return _polished(weigher, merged, joined, tolerance)
+    weights = weigher.fit(points, weights, tolerance / 100)
+    return points[weights > 0], weights[weights > 0]
+
+
+def efficiency_bound(
+    criterion: FisherCriterion, pool: np.ndarray, runs: np.ndarray, weights: np.ndarray | None
+) -> float:
+    """Of a given design, against all others of its size."""
+    weigher = weigher_for(criterion, pool, len(runs) if weights is None else criterion.mass, 0.5)
+    shares = np.full(len(runs), 1 / len(runs)) if weights is None else weights
+    ceiling = weigher.solve(
+        runs, 0.02 if len(weigher.kernel.theta) > 1 and len(runs[0]) > 1 else 1e-3, 12
+    ).ceiling
+    weigher.sharpen()
+    value, own, _ = weigher.inspect(runs, shares, 16)
+    return min(criterion.efficiency(value, min(own, ceiling)) or 0, 1)
+
+
+def apportion(weights: np.ndarray, runs: int) -> np.ndarray:
+    """Efficient rounding (Pukelsheim and Rieder): how many of the runs each point gets."""
+    used = (np.argsort(np.argsort(-weights)) < runs) & (weights > 0)
+    shares = weights[used] / weights[used].sum()
+    counts = np.ceil((runs - used.sum() / 2) * shares).astype(int)
+    while counts.sum() < runs:
+        counts[np.argmin(counts / shares)] += 1
+    while counts.sum() > runs:
+        counts[np.argmax((counts - 1) / shares)] -= 1
+    result = np.zeros(len(weights), int)
+    result[used] = counts
+    return result

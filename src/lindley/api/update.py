@@ -1,6 +1,6 @@
 """The verbs for after data: `update`, and `next`."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,10 @@ def next(
     study = study if study.runs or study.budget else study.asking(runs=1)
     posterior = update(study, data, seed=options.get("seed", 0), progress=options.get("progress"))
     found = design(posterior.study, **options)
+    if found.unit == "nats":
+        # In trials against exact posteriors, a gain was off by up to this much of the misfit.
+        bias = np.hypot(found.estimate.bias, min(posterior.misfit / 3, abs(found.value)))
+        found = replace(found, estimate=replace(found.estimate, bias=float(bias)))
     return Next(**{f.name: getattr(found, f.name) for f in fields(found)}, posterior=posterior)
 
 

@@ -106,11 +106,15 @@ class Stratum:
         return now
 
     def sharpened(
-        self, likelihood: LogLikelihood, count: int, rng: np.random.Generator
+        self, likelihood: LogLikelihood, affordable: float, rng: np.random.Generator
     ) -> "Stratum":
         """Evenly spread draws from a fit to the particles, weighted exactly, if they do better."""
-        now = self.particles
+        now, wanted = self.particles, 2.0**15
+        least = 4 * len(now.weights)
         for attempt in range(0 if self.exact or self.log_share == -np.inf else 3):
+            count = power_of_two(
+                max(min(wanted, affordable, 2**21 / self.free.sum(), 2**18), least)
+            )
             guide = defended(fit_gaussians(now.points, now.weights, 32, 2048))
             points = guide.draw(uniforms(count, self.free.sum(), rng))
             density = self.log_prior(points) + likelihood(self.theta(points))
@@ -120,9 +124,14 @@ class Stratum:
                 break
             densities = np.column_stack([density, np.zeros(count)])
             now = Particles(points, densities, weights, logsumexp(logs) - np.log(count))
-            if effective_count(weights) > 0.7 * count:
+            if (efficiency := effective_count(weights) / count) > 0.7:
                 break
+            wanted = 2**15 / efficiency
         return replace(self, particles=now)
+
+
+def power_of_two(number: float) -> int:
+    return 2 ** round(np.log2(number))
 
 
 def _peak(target: LogLikelihood, start: np.ndarray, root: np.ndarray) -> np.ndarray:

@@ -68,8 +68,8 @@ def _tests(
     worst = np.median(sizes, axis=0).argmax()
     outlier = (
         2 * count * ndtr(-sizes[:, worst]),
-        f"{name} = {y[worst]:g} at {describe(decode(factors, runs[worst]))} is far from what "
-        "the fitted model gives there. Check that row, or allow for outliers with student_t.",
+        f"{name} = {y[worst]:g} at {describe(decode(factors, runs[worst]))} is far from "
+        "what the fitted model gives there. Check that row, or allow for outliers with student_t.",
     )
     if alone := np.median(sizes[:, worst] ** 2 / squares) > 0.5 or np.median(sizes) < 1:
         yield outlier

@@ -84,26 +84,36 @@ class Likelihood:
         self.terms = [_condensed(type(family), index, column) for family, column in columns]
         self.size = max(len(term[0]) for term in self.terms)
         self.width, self.seconds = width, model.cost * max(len(self.runs), 1)  # for one draw
-        plain = type(model) in (FormulaModel, FunctionModel)
-        self.compiled = plain and width is None and self.size >= _COMPILE_FROM
+        self.traceable = _is_plain(model)
+        self.compiled = self.traceable and width is None and self.size >= _COMPILE_FROM
 
-    def __call__(self, theta: np.ndarray) -> np.ndarray:
+    def __call__(self, theta: Array) -> Array:
         if not self.size:
             return np.zeros(len(theta))
+        if isinstance(theta, jax.Array):
+            total = _compiled(self.model, self.runs, self.terms, theta)
+            return library(theta).where(total < np.inf, total, -np.inf)
         pairs = _TILE if self.model.cost < 1e-6 else 64 * _TILE
-        tall, total = 2 ** int(np.log2(max(pairs / self.size, 16))), self._total
+        tall, tile = 2 ** int(np.log2(max(pairs / self.size, 16))), self._total
         if self.compiled:
-            tall, total = (
+            tall, tile = (
                 64,
                 partial(_compiled, self.model, *jax.device_put((self.runs, self.terms))),
             )
         elif self.width and _compiles(self.model):
             tall = 512
-        tiles = [total(theta[i : i + tall]) for i in range(0, len(theta), tall)]
+        tiles = [tile(theta[i : i + tall]) for i in range(0, len(theta), tall)]
         return np.nan_to_num(np.concatenate(tiles), nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
 
     def _total(self, theta: np.ndarray) -> np.ndarray:
         return _sum_terms(predict(self.model, theta, self.runs, self.width), self.terms)
+
+
+def _is_plain(model: Model) -> bool:
+    """Whether it is explicit arithmetic, rather than a solver or a black box."""
+    if isinstance(model, RivalModels):
+        return all(map(_is_plain, model.models.values()))
+    return type(model) in (FormulaModel, FunctionModel)
 
 
 def _compiles(model: Model) -> bool:

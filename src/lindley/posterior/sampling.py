@@ -5,7 +5,7 @@ from functools import cache, partial
 import numpy as np
 
 from lindley.criteria.base import Settings
-from lindley.posterior.belief import Stratum, first_strata, log_masses
+from lindley.posterior.belief import Stratum, first_strata, log_masses, power_of_two
 from lindley.posterior.data import Likelihood
 from lindley.posterior.smc import warm_up
 from lindley.study.history import History
@@ -14,13 +14,9 @@ _FIRST_BATCH, _GROWTH = 256, 6
 _WIDTH = 16  # runs in a tile, where the data keep growing
 
 
-def _power_of_two(number: float) -> int:
-    return 2 ** round(np.log2(number))
-
-
 def _particle_count(size: int, affordable: float) -> int:
     """Enough for a covariance of this size, and more to find small modes if that is cheap."""
-    return _power_of_two(min(max(min(affordable, 4096), 512, 128 * size, 2 * size**2), 2**14))
+    return power_of_two(min(max(min(affordable, 4096), 512, 128 * size, 2 * size**2), 2**14))
 
 
 def sample_posterior(history: History, settings: Settings) -> list[Stratum]:
@@ -54,9 +50,7 @@ def sample_posterior(history: History, settings: Settings) -> list[Stratum]:
 
 def sharpened(strata: list[Stratum], history: History, rng: np.random.Generator) -> list[Stratum]:
     whole = Likelihood(history.origin.likelihood, history.runs, history.values)
-    least = 4 * len(strata[0].particles.weights)
-    count = _power_of_two(max(least, min(3 / whole.seconds, 2**15)))
-    return [stratum.sharpened(whole, count, rng) for stratum in strata]
+    return [stratum.sharpened(whole, 3 / whole.seconds, rng) for stratum in strata]
 
 
 class Tracker:

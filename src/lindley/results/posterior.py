@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lindley.posterior.smooth import as_prior
 from lindley.results.base import Block, Result, Table
 from lindley.results.design import Design
 from lindley.results.format import strict
 from lindley.study.arrays import precise
 from lindley.study.history import History
-from lindley.study.mixture import smoothed
 from lindley.study.prior import Prior
 from lindley.study.study import Study
 
@@ -65,14 +65,24 @@ class Posterior(Result):
     seed: int
 
     @cached_property
-    def study(self) -> Study:
-        """The same study, with this posterior as its prior."""
+    def _smooth(self) -> tuple[Prior, float]:
         first = self.history.origin.prior
         if not self.used:
-            return self.before.after(self.history, first)
+            return first, 0.0
         with precise():
-            smooth = Prior(first.names, (smoothed(first, self.z, self.weights),))
-            return self.before.after(self.history, smooth)
+            part, misfit = as_prior(self.history, self.z, self.weights, self.log_evidence)
+        return Prior(first.names, (part,)), misfit
+
+    @cached_property
+    def study(self) -> Study:
+        """The same study, with this posterior as its prior."""
+        with precise():
+            return self.before.after(self.history, self._smooth[0])
+
+    @property
+    def misfit(self) -> float:
+        """The share of the posterior's mass that the prior of `study` has out of place."""
+        return self._smooth[1]
 
     @property
     def used(self) -> int:

@@ -15,7 +15,6 @@ from lindley.study.prior import Prior
 
 FEW_ROWS = 50  # so many different rows, or fewer, are scenarios rather than a sample
 FEW_VALUES = 20  # likewise, in one column
-_MOST_ROWS = 2**16  # more would only slow the fit
 
 
 @dataclass(frozen=True)
@@ -36,12 +35,6 @@ class Draws:
                 "some must be positive."
             )
         rows, weights = rows[weights > 0], weights[weights > 0]
-        if len(rows) > _MOST_ROWS:
-            steps = (
-                np.arange(_MOST_ROWS) + np.random.default_rng(0).random(_MOST_ROWS)
-            ) / _MOST_ROWS
-            rows = rows[np.searchsorted(np.cumsum(weights)[:-1], steps * weights.sum())]
-            weights = np.ones(len(rows))
         if len(np.unique(rows, axis=0)) <= max(FEW_ROWS, 2 * len(names)):
             return Discrete(rows.tolist(), weights.tolist())
         weights = weights / weights.sum()

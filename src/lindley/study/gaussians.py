@@ -109,9 +109,11 @@ def fit_gaussians(points: np.ndarray, weights: np.ndarray, most: int, sample: in
     # Repeated points must count as one, or a component would shrink onto them.
     _, first, group = np.unique(points.sum(axis=1), return_index=True, return_inverse=True)
     points, weights = points[first], np.bincount(group, weights) / weights.sum()
-    order = np.random.default_rng(0).permutation(np.flatnonzero(weights > 1e-12))
-    points, weights = points[order], weights[order]
-    mixture = from_moments(points, weights[None])
+    mixture, rng = from_moments(points, weights[None]), np.random.default_rng(0)
+    # Light points are thinned, and the survivors carry their weight.
+    least = 1 / (4 * sample)
+    order = rng.permutation(np.flatnonzero(weights > least * rng.random(len(weights))))
+    points, weights = points[order], np.maximum(weights[order], least)
     settled = [False]
     while len(mixture) < most and not all(settled):
         members = memberships(mixture.terms(points))[1]

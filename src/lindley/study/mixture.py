@@ -51,7 +51,9 @@ class Mixture(Marginal):
             roots[-1][np.ix_(self.free, self.free)] = whole.roots[0]
             kept.append(shares[c])
         self.centres, self.roots = np.array(centres), np.array(roots)
-        self.edges = ndtri(np.cumsum(kept)[:-1] / sum(kept))
+        self.shares = np.array(kept) / sum(kept)
+        self.edges = ndtri(np.cumsum(self.shares)[:-1])
+        self.log_volumes = np.log(self.roots[:, self.free, self.free]).sum(axis=1)
         self.standard = not self.shapes
 
     @cached_property
@@ -65,27 +67,47 @@ class Mixture(Marginal):
     def __hash__(self) -> int:
         return hash(self._key)
 
-    def _cell(self, z: Array) -> Array:
+    def cell(self, z: Array) -> Array:
         return library(z).searchsorted(self.edges, z[..., self.selector]) if self.edges.size else 0
 
-    def values(self, z: Array) -> Array:
+    def inner(self, z: Array) -> Array:
+        """The coordinates of the base."""
         if not self.edges.size:
-            return self.base.values(self.centres[0] + z @ self.roots[0].T)
-        xp, cell = library(z), self._cell(z)
+            return self.centres[0] + z @ self.roots[0].T
+        xp, cell = library(z), self.cell(z)
         moved = xp.einsum("...ij,...j->...i", xp.asarray(self.roots)[cell], z)
-        return self.base.values(xp.asarray(self.centres)[cell] + moved)
+        return xp.asarray(self.centres)[cell] + moved
+
+    def coordinates(
+        self, points: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The reverse of `inner`, for the points that lie in a cell; and which points those are."""
+        values, anchors = (self.base.values(at)[:, self.discrete] for at in (points, self.centres))
+        z, held = rng.standard_normal(points.shape), np.zeros(len(points), bool)
+        for c, start in enumerate(np.cumsum(self.shares) - self.shares):
+            held |= (own := (values == anchors[c]).all(axis=1))
+            z[own, self.selector] = ndtri(
+                start + self.shares[c] * rng.uniform(1e-3, 0.999, own.sum())
+            )
+            root = self.roots[c][np.ix_(self.free, self.free)]
+            apart = (points[own] - self.centres[c])[:, self.free]
+            z[np.ix_(own, self.free)] = apart @ np.linalg.inv(root).T
+        return z[held], held
+
+    def values(self, z: Array) -> Array:
+        return self.base.values(self.inner(z))
 
     def latent(self, uniforms: np.ndarray) -> np.ndarray:
         flat = uniforms.reshape(-1, self.size)
         z = ndtri(flat)
-        cell = np.broadcast_to(self._cell(z), len(z))
+        cell = np.broadcast_to(self.cell(z), len(z))
         for c, shape in self.shapes.items():
             own = np.ix_(cell == c, self.free)
             z[own] = shape.draw(flat[own])
         return z.reshape(uniforms.shape)
 
     def log_density(self, z: Array) -> Array:
-        cell, density = self._cell(z), super().log_density(z)
+        cell, density = self.cell(z), super().log_density(z)
         for c, shape in self.shapes.items():
             own = shape.log_density(z[..., self.free]) + super().log_density(z[..., self.discrete])
             density = library(z).where(cell == c, own, density)

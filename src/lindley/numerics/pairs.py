@@ -1,32 +1,176 @@
-"""The likelihood of every data set under every draw, reduced tile by tile."""
+"""The likelihood of simulated data sets under other draws, relative to the draw that made them."""
 
-import jax
-import jax.numpy as jnp
+from collections.abc import Iterator
+
 import numpy as np
 
+from lindley.study.arrays import Array
+from lindley.study.families import Binomial, Family
 from lindley.study.model import Data
 
-_tile = jax.jit(lambda left, right: jax.nn.logsumexp(left @ right.T, axis=1))
+_ROWS, _COLUMNS = 128, 512  # a tile stays in the cache
 
 
-def log_likelihood(data: Data, ys: list[np.ndarray]) -> np.ndarray:
-    return sum(family.log_prob(y).sum(-1) for family, y in zip(data, ys, strict=True))
+class Replicates:
+    """Equal runs, gathered so that each is predicted once."""
+
+    def __init__(self, runs: np.ndarray) -> None:
+        self.runs, index, self.counts = np.unique(
+            runs, return_inverse=True, return_counts=True, axis=0
+        )
+        self.order = np.argsort(index.ravel(), kind="stable")
+        self.index = index.ravel()[self.order]
+        self.none = len(self.runs) == len(runs)
+
+    def spread(self, family: Family) -> Family:
+        """From distinct runs to all runs, with equal ones side by side."""
+        if self.none:
+            return family
+        return family.of(*(a[..., self.index] if a.shape[-1] > 1 else a for a in family.arrays))
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """From all runs to sums over each distinct one."""
+        if self.none:
+            return values
+        return np.add.reduceat(values, np.cumsum(self.counts) - self.counts, axis=-1)
 
 
-def log_mean_ratio(own: Data, ys: list[np.ndarray], inner: Data) -> np.ndarray:
-    """For each data set, the log of its mean likelihood under `inner` over its own likelihood."""
-    count, draws = len(ys[0]), len(inner[0].arrays[0])
-    left, right, offset, shift = [], [], np.zeros(draws), np.zeros(count)
-    for mine, y, family in zip(own, ys, inner, strict=True):
-        centre = family.of(*(np.median(array, axis=0) for array in family.arrays))
-        theirs, ours = family.naturals(centre), mine.naturals(centre)
-        if theirs is None or ours is None:
-            rows = [log_likelihood(inner, [y[i] for y in ys]) for i in range(count)]
-            total = np.array([np.logaddexp.reduce(row) for row in rows])
-            return total - np.log(draws) - log_likelihood(own, ys)
-        statistics = family.statistics(y, centre)
-        left, right, offset = left + statistics, right + theirs[0], offset + theirs[1].sum(-1)
-        shift += (sum(t * e for t, e in zip(statistics, ours[0], strict=True)) + ours[1]).sum(-1)
-    a, b = np.column_stack([*left, np.ones(count)]), np.column_stack([*right, offset])
-    total = [_tile(jnp.asarray(a[i : i + 256]), b) for i in range(0, count, 256)]
-    return np.concatenate(total) - np.log(draws) - shift
+def compact(array: np.ndarray) -> np.ndarray:
+    """Shrink to length one each axis along which nothing changes. It spares most arithmetic."""
+    for axis in range(array.ndim):
+        before = (slice(None),) * axis
+        first, last = array[*before, :1], array[*before, -1:]
+        if not array.strides[axis] or ((first == last).all() and (array == first).all()):
+            array = first
+    return array
+
+
+def factorises(family: Family) -> bool:
+    """Whether the log-likelihood is an inner product, for all the draws (first axis) alike."""
+    if isinstance(family, Binomial) and np.ptp(family.trials, axis=0).any():
+        return False
+    return family[:1].naturals(family[:1]) is not None
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("...u,...u->...", a, b)
+
+
+class DataSets:
+    """Data (sets, runs) for each response, and the predictions (sets, distinct runs) behind them."""
+
+    def __init__(
+        self, own: Data, noise: list[np.ndarray], groups: Replicates, factored: list[bool]
+    ) -> None:
+        self.own, self.groups, self.factored = own, groups, factored
+        self.ys = [
+            groups.spread(f).quantile(u[:, groups.order]) for f, u in zip(own, noise, strict=True)
+        ]
+        self.statistics = [self._statistics(k, f) if factored[k] else [] for k, f in enumerate(own)]
+        everything = np.arange(len(self))
+        self.levels = [self._level(k, f[:, None], everything) for k, f in enumerate(own)]
+
+    def __len__(self) -> int:
+        return len(self.ys[0])
+
+    def _statistics(self, k: int, centre: Family) -> list[np.ndarray]:
+        each = centre.statistics(self.ys[k], self.groups.spread(centre))
+        return [self.groups.total(statistic) for statistic in each]
+
+    def _level(self, k: int, family: Family, rows: np.ndarray) -> np.ndarray:
+        """The log-likelihood of response k, up to a constant for each data set."""
+        if not self.factored[k]:
+            return self.groups.spread(family).log_prob(self.ys[k][rows, None]).sum(axis=-1)
+        # Measured from each data set's own draw, nothing large cancels, whatever the signal.
+        centre = family.of(*(a[rows, None] if len(a) > 1 else a[None] for a in self.own[k].arrays))
+        naturals, offset = family.naturals(centre)  # type: ignore[misc]
+        pairs = zip(naturals, self.statistics[k], strict=True)
+        return _dot(offset, self.groups.counts * 1.0) + sum(
+            _dot(e, t[rows, None]) for e, t in pairs
+        )
+
+    def log_ratio(self, data: Data, rows: np.ndarray) -> np.ndarray:
+        """(rows, draws), from fields (rows, draws, distinct runs)."""
+        return sum(self._ratio(k, family, rows) for k, family in enumerate(data))
+
+    def _ratio(self, k: int, family: Family, rows: np.ndarray) -> np.ndarray:
+        levels = self.levels[k]
+        return self._level(k, family, rows) - (levels[rows] if len(levels) > 1 else levels)
+
+    def scores(self, data: Data, rows: np.ndarray) -> list[list[np.ndarray]]:
+        """For each response and field, the slope of the log-likelihood (rows, distinct runs)."""
+        return [
+            [self._gathered(a, rows) for a in self.groups.spread(family).score(y[rows]).arrays]
+            for family, y in zip(data, self.ys, strict=True)
+        ]
+
+    def reliances(self, data: Data, rows: np.ndarray) -> list[np.ndarray]:
+        """For each response, how many observations each distinct run is worth."""
+        pairs = zip(data, self.ys, strict=True)
+        return [self._gathered(self.groups.spread(f).reliance(y[rows]), rows) for f, y in pairs]
+
+    def _gathered(self, values: Array, rows: np.ndarray) -> np.ndarray:
+        return self.groups.total(np.broadcast_to(values, (len(rows), len(self.groups.index))))
+
+
+class Pairs:
+    """Weighted draws that every data set is held against: a matrix product, tile by tile."""
+
+    def __init__(
+        self, data: Data, log_weights: np.ndarray, groups: Replicates, factored: list[bool]
+    ) -> None:
+        valid = np.isfinite(log_weights)
+        for _, _, meets in (rule for family in data for rule in family.rules()):
+            valid = valid & meets.all(axis=1)
+        # Draws from beyond the prior may break the model. They weigh nothing.
+        rows = np.where(valid, np.arange(len(valid)), valid.argmax())
+        self.data = tuple(f.of(*(a[rows] if len(a) > 1 else a for a in f.arrays)) for f in data)
+        self.log_weights, self.groups = np.where(valid, log_weights, -1e300), groups
+        self.centres = {
+            k: family.of(*(np.median(a[:255], axis=0, keepdims=True) for a in family.arrays))
+            for k, family in enumerate(self.data)
+            if factored[k]
+        }
+        naturals, offset = self._naturals(self.data, len(rows))
+        self.used = naturals.any(axis=0)
+        self.right = np.column_stack(
+            [naturals[:, self.used], offset + self.log_weights, np.ones(len(rows))]
+        )
+        self.reach = np.median(abs(self.right[:255]), axis=0)
+
+    def __len__(self) -> int:
+        return len(self.right)
+
+    def _naturals(self, data: Data, count: int) -> tuple[np.ndarray, np.ndarray]:
+        shape = (count, len(self.groups.counts))
+        blocks, total = [np.zeros((count, 0))], np.zeros(count)
+        for k, centre in self.centres.items():
+            naturals, offset = data[k].naturals(centre)  # type: ignore[misc]
+            blocks += [np.broadcast_to(natural, shape) for natural in naturals]
+            total += np.broadcast_to(offset, shape) @ self.groups.counts
+        return np.hstack(blocks), total
+
+    def tiles(self, sets: DataSets) -> Iterator[tuple[slice, slice, np.ndarray]]:
+        """The log of each draw's weight times its likelihood ratio, for some rows and columns."""
+        count = len(sets)
+        each = [t for k, centre in self.centres.items() for t in sets._statistics(k, centre)]
+        statistics = np.hstack([np.zeros((count, 0)), *each])
+        naturals, offset = self._naturals(sets.own, count)
+        own = _dot(statistics, naturals) + offset
+        left = np.column_stack([statistics[:, self.used], np.ones(count), -own])
+        # Where the product would cancel too many digits, each pair is taken alone.
+        exact = (abs(left) @ self.reach).max() < 1e10
+        alone = [k for k in range(len(self.data)) if k not in self.centres or not exact]
+        height = max(2**16 // (_COLUMNS * len(self.groups.index)), 1) if alone else _ROWS
+        for j in range(0, len(self), _COLUMNS):
+            columns = slice(j, j + _COLUMNS)
+            for i in range(0, count, height):
+                rows = slice(i, i + height)
+                tile = left[rows] @ self.right[columns].T if exact else self.log_weights[columns]
+                for k in alone:
+                    family = self.data[k]
+                    part = family.of(
+                        *(a[None, columns] if len(a) > 1 else a[None] for a in family.arrays)
+                    )
+                    tile = tile + sets._ratio(k, part, np.arange(count)[rows])
+                yield rows, columns, np.broadcast_to(tile, (len(left[rows]), tile.shape[-1]))

@@ -1,47 +1,81 @@
-"""The gain of a given design, by sampling."""
+"""The worth of a given design, by simulating experiments and weighing draws from each posterior."""
+
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from lindley.criteria.base import Estimate, Settings
-from lindley.numerics.pairs import log_likelihood, log_mean_ratio
-from lindley.numerics.rules import sampled_atoms, uniforms
+from lindley.criteria.shannon.estimation.chart import Chart, chart_of_targets
+from lindley.criteria.shannon.estimation.effort import Aim, Term, average
+from lindley.criteria.shannon.estimation.observed import Observed
+from lindley.criteria.shannon.estimation.posteriors import Problem
+from lindley.criteria.shannon.estimation.questions import Bins, Classes, Question, SquaredError
+from lindley.criteria.shannon.estimation.simulation import Simulation
+from lindley.numerics.rules import sampled_atoms
 from lindley.study.study import Study
+
+_FEW_CLASSES = 32
+_GAIN = Aim(lambda gain: min(0.01, max(0.02 * gain, 2e-5)), 0.0, math.inf)
+_LOSS = Aim(lambda value: -0.01 * value + 1e-300, -math.inf, 0.0)
 
 
 def estimate_gain(study: Study, runs: np.ndarray, settings: Settings) -> Estimate:
-    model, prior, p = study.likelihood, study.prior, len(study.prior.names)
-    if study.goal is not None:
-        raise NotImplementedError("The gain about targets")
-    bounds, draws = [], 8192
-    for r in range(16):
-        rng = settings.rng("score", r)
-        u = uniforms(1024, p + len(runs) * len(model.responses), rng, settings.rule)
-        own = model(prior.values(prior.latent(u[:, :p])), runs)
-        noise = np.split(u[:, p:], len(own), axis=1)
-        ys = [family.quantile(part) for family, part in zip(own, noise, strict=True)]
-        inner = model(sampled_atoms(prior, draws, rng, settings.rule).theta, runs)
-        ratio = log_mean_ratio(own, ys, inner)
-        lower = np.log(draws + 1) - np.logaddexp(ratio + np.log(draws), 0)
-        bounds.append((lower.mean(), -ratio.mean()))
-    low, high = map(float, np.mean(bounds, axis=0))
-    interval = (low, high) if high - low > 2 * (settings.accuracy or 0.01) else None
-    middle = np.mean(bounds, axis=1)
-    return Estimate((low + high) / 2, "nested sampling", middle, (high - low) / 2, interval)
+    """The expected Shannon gain about the targets, or about all the parameters."""
+    simulation = Simulation(study, runs, settings)
+    whole = Problem(Chart(simulation))
+    if study.goal is None:
+        estimate = average([Term(whole, Question())], _GAIN)
+    elif classes := _classes(simulation):
+        estimate = average([term := Term(whole, classes)], _GAIN)
+        if study.rivals and study.goal.columns == [0]:
+            chance = classes.posterior(term.gathered(term.done)[0]).max(axis=1).mean()
+            return replace(estimate, details={"chance_correct": min(float(chance), 1.0)})
+    else:
+        estimate = _about_targets(whole)
+    if study.rivals:
+        about_model = estimate_gain(
+            study.asking(targets=["model"]), runs, replace(settings, accuracy=0.01)
+        )
+        return replace(estimate, details=about_model.details)
+    return estimate
+
+
+def _classes(simulation: Simulation) -> Classes | None:
+    """If the targets take only a few values."""
+    for count in (256, 2**16):
+        atoms = sampled_atoms(simulation.prior, count, simulation.settings.rng("classes"), "sobol")
+        kinds, counts = np.unique(simulation.targets(atoms.theta), return_counts=True, axis=0)
+        if len(kinds) > _FEW_CLASSES:
+            return None
+    return Classes(simulation, kinds, counts / count)
+
+
+def _about_targets(whole: Problem) -> Estimate:
+    """The gain about everything, less what remains to be gained once the targets are known."""
+    simulation, estimates = whole.simulation, []
+    chart = chart_of_targets(simulation)
+    if chart and not (simulation.slow and chart.free.any() and (~chart.free).sum() <= 2):
+        terms = [Term(whole, Question())]
+        if chart.free.any():
+            terms.append(Term(Problem(chart), Question(), -1))
+            terms += [] if chart.normalised else [Term(Problem(chart, informed=False), Question())]
+        estimates.append(average(terms, _GAIN))
+    if not estimates or (estimates[0].interval and not simulation.settings.control.expired):
+        binned = average([Term(whole, Bins(simulation))], _GAIN)
+        estimates.append(replace(binned, method=f"{binned.method}, with the targets in bins"))
+    return min(estimates, key=lambda estimate: estimate.error)
 
 
 def estimate_squared_error(study: Study, runs: np.ndarray, settings: Settings) -> Estimate:
-    model, losses = study.likelihood, []
-    for r in range(16):
-        rng = settings.rng("score", r)
-        theta = sampled_atoms(study.prior, 2048, rng, settings.rule).theta
-        data, wanted = model(theta, runs), study.goal(theta) if study.goal else theta
-        ys = [family[:64].quantile(rng.random((64, len(runs)))) for family in data]
-        logs = log_likelihood(data, [y[:, None] for y in ys])
-        weights = np.exp(logs - logs.max(1, keepdims=True))
-        means = weights @ wanted / weights.sum(1, keepdims=True)
-        losses.append(-((means - wanted[:64]) ** 2).sum(1).mean())
-    return Estimate(float(np.mean(losses)), "nested sampling", np.array(losses))
+    """Minus the expected posterior variance, summed over the targets or all the parameters."""
+    simulation = Simulation(study, runs, settings)
+    return average([Term(Problem(Chart(simulation)), SquaredError(simulation))], _LOSS)
 
 
 def estimate_observed(study: Study, runs: np.ndarray, settings: Settings) -> Estimate:
-    return estimate_gain(study, runs, settings)
+    """The mean of half the log determinant of the posterior's curvature at its mode."""
+    problem = Problem(Chart(Simulation(study, runs, settings)))
+    return average(
+        [Term(problem, Question(), samplers=[Observed(problem)])], replace(_GAIN, floor=-math.inf)
+    )

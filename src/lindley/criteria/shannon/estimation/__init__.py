@@ -1,0 +1,1 @@
+"""Averages over simulated data sets, each with a posterior found by importance sampling."""

@@ -116,7 +116,7 @@ class Stratum:
                 max(min(wanted, affordable, 2**21 / self.free.sum(), 2**18), least)
             )
             guide = defended(fit_gaussians(now.points, now.weights, 32, 2048))
-            points = guide.draw(uniforms(count, self.free.sum(), rng))
+            points = guide.draw(_shuffled(count, self.free.sum(), rng))
             density = self.log_prior(points) + likelihood(self.theta(points))
             weights = softmax(logs := density - guide.log_density(points))
             # Particles share ancestors, so they are worth less than their weights suggest.
@@ -128,6 +128,18 @@ class Stratum:
                 break
             wanted = 2**15 / efficiency
         return replace(self, particles=now)
+
+
+def _shuffled(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
+    """In their own order, Sobol points would fall in step with systematic resampling."""
+    return rng.permutation(uniforms(count, size, rng))
+
+
+def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Systematic resampling, in NumPy so that a new count costs no compilation."""
+    totals = np.cumsum(weights)
+    steps = (np.arange(count) + rng.random()) / count * totals[-1]
+    return np.searchsorted(totals[:-1], steps, side="right")
 
 
 def power_of_two(number: float) -> int:
@@ -169,7 +181,7 @@ def first_strata(prior: Prior, count: int, rng: np.random.Generator) -> list[Str
             free[own], rules[own], cells = False, part.nodes(1), cells * len(part.weights)
     strata = []
     for anchor, share in zip(*product(rules), strict=True):
-        points = prior.latent(uniforms(count, size, rng))[:, free]
+        points = prior.latent(_shuffled(count, size, rng))[:, free]
         particles = Particles(points, np.zeros((count, 2)), np.full(count, 1 / count))
         strata.append(Stratum(prior, anchor, free, np.log(share), particles))
         particles.densities[:, 0] = strata[-1].log_prior(points)

@@ -85,8 +85,9 @@ def _tests(
     scatter = np.sqrt(np.median(squares) / count)
     yield (
         chdtrc(count, squares),
-        f"{name} lies {'over ' * bool(sizes.max() >= 40)}{scatter:.3g} times as far from the fitted "
-        "model as its noise allows. Check the units and the formula, or make the noise unknown.",
+        f"{name} lies {'over ' * bool(sizes.max() >= 40)}{scatter:.3g} times as far from the "
+        "fitted model as its noise allows. Check the units and the formula, or make the noise "
+        "unknown.",
     )
     yield (
         chdtr(count, squares),

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from lindley.numerics.rules import product
+from lindley.posterior.belief import resample
 from lindley.posterior.data import predict
 from lindley.study.families import Bernoulli, Normal
 from lindley.study.model import Data
@@ -61,7 +62,7 @@ class _Atoms:
         if study.rivals:
             which = theta[:, 0].astype(int)
             chances = weights / np.maximum(np.bincount(which, weights), 1e-300)[which]
-        chosen = _spread(chances, count, rng)
+        chosen = resample(chances, count, rng)
         own = weights[chosen] / chances[chosen]
         return cls(study, theta[chosen], own / own.sum())
 
@@ -93,7 +94,7 @@ class _Atoms:
             outcomes = product([(np.arange(2.0), np.ones(2))] * len(data))[0]
             shape = len(outcomes), data[0].arrays[0].shape[1]
             return self._shift(data, [np.broadcast_to(y[:, None], shape) for y in outcomes.T], True)
-        source = _spread(self.weights, results, rng)
+        source = resample(self.weights, results, rng)
         noise = [(rng.permutation(results)[:, None] + 0.5) / results for _ in data]
 
         def simulated(data: Data) -> np.ndarray:
@@ -137,10 +138,3 @@ class _Atoms:
                 shift = (after * np.log(after / (before + 1e-300))).sum(axis=0)
             total += shift * (mass * np.exp(top) if every else 1 / len(ys[0]))
         return np.asarray(total)
-
-
-def _spread(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Systematic resampling."""
-    totals = np.cumsum(weights)
-    steps = (np.arange(count) + rng.random()) / count * totals[-1]
-    return np.searchsorted(totals[:-1], steps, side="right")

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from lindley.numerics.rules import uniforms as spread_uniforms
+from lindley.posterior.belief import resample
 from lindley.posterior.data import Likelihood
 from lindley.study.arrays import Array, library
 from lindley.study.history import History
@@ -71,7 +72,7 @@ class Corrected(Marginal):
         self.offsets = np.log(self._prior_shares() / fit.shares) + fit.log_volumes - log_evidence
         rng = np.random.default_rng(0)
         self.pool, held = fit.coordinates(points, rng)
-        self.totals = np.cumsum(weights[held]) / weights[held].sum()
+        self.weights = weights[held]
         ratios = np.exp(self._excess(fit.latent(spread_uniforms(1024, self.size, rng))))
         self.misfit = float(np.maximum(1 - ratios, 0).mean())  # the total variation distance
         self.rounds = int(np.clip(np.log(0.05) / np.log(np.clip(self.misfit, 0.01, 0.9)), 1, 8))
@@ -107,8 +108,7 @@ class Corrected(Marginal):
     def latent(self, uniforms: np.ndarray) -> np.ndarray:
         flat = uniforms.reshape(-1, self.size)
         rng = np.random.default_rng(zlib.crc32(flat.tobytes()))
-        steps = (rng.permutation(len(flat)) + rng.random(len(flat))) / len(flat)
-        z = self.pool[np.searchsorted(self.totals[:-1], steps, side="right")]
+        z = self.pool[rng.permutation(resample(self.weights, len(flat), rng))]
         level = self._excess(z)
         # The caller's evenly spread points come last, so that most of them survive.
         for left in reversed(range(self.rounds)):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lindley.posterior.belief import resample
 from lindley.posterior.smooth import as_prior
 from lindley.results.base import Block, Result, Table
 from lindley.results.design import Design
@@ -112,8 +113,7 @@ class Posterior(Result):
         import pandas as pd
 
         rng, prior = np.random.default_rng(self.seed), self.history.origin.prior
-        steps = (rng.permutation(count) + rng.random()) / count
-        z = self.z[np.searchsorted(np.cumsum(self.weights)[:-1], steps, side="right")]
+        z = self.z[rng.permutation(resample(self.weights, count, rng))]
         return pd.DataFrame(prior.values(z), columns=list(prior.names))
 
     @property

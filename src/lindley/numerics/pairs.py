@@ -57,7 +57,7 @@ def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 class DataSets:
-    """Data (sets, runs) for each response, and the predictions (sets, distinct runs) behind them."""
+    """Data (sets, runs) for each response, and predictions (sets, distinct runs) behind them."""
 
     def __init__(
         self, own: Data, noise: list[np.ndarray], groups: Replicates, factored: list[bool]

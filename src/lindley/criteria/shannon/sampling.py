@@ -6,17 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from lindley.criteria.base import Estimate, Settings
+from lindley.criteria.shannon.estimation.bins import Bins
 from lindley.criteria.shannon.estimation.chart import Chart, chart_of_targets
-from lindley.criteria.shannon.estimation.effort import Aim, Term, average
+from lindley.criteria.shannon.estimation.effort import Aim, average
 from lindley.criteria.shannon.estimation.observed import Observed
 from lindley.criteria.shannon.estimation.posteriors import Problem
-from lindley.criteria.shannon.estimation.questions import Bins, Classes, Question, SquaredError
+from lindley.criteria.shannon.estimation.questions import Classes, Question, SquaredError
 from lindley.criteria.shannon.estimation.simulation import Simulation
+from lindley.criteria.shannon.estimation.terms import Term
 from lindley.numerics.rules import sampled_atoms
 from lindley.study.study import Study
 
 _FEW_CLASSES = 32
-_GAIN = Aim(lambda gain: min(0.01, max(0.02 * gain, 2e-5)), 0.0, math.inf)
+_GAIN = Aim(
+    lambda gain: min(0.01, max(0.02 * gain, 0.005 * math.sqrt(abs(gain)), 2e-5)), 0.0, math.inf
+)
 _LOSS = Aim(lambda value: -0.01 * value + 1e-300, -math.inf, 0.0)
 
 
@@ -27,10 +31,11 @@ def estimate_gain(study: Study, runs: np.ndarray, settings: Settings) -> Estimat
     if study.goal is None:
         estimate = average([Term(whole, Question())], _GAIN)
     elif classes := _classes(simulation):
-        estimate = average([term := Term(whole, classes)], _GAIN)
+        term, entropy = Term(whole, classes), -classes.chances @ np.log(classes.chances)
+        estimate = average([term], replace(_GAIN, ceiling=float(entropy)))
         if study.rivals and study.goal.columns == [0]:
-            chance = classes.posterior(term.gathered(term.done)[0]).max(axis=1).mean()
-            return replace(estimate, details={"chance_correct": min(float(chance), 1.0)})
+            chance = classes.chance_correct(term.gathered(term.done)[0], term.pool)
+            return replace(estimate, details={"chance_correct": chance})
     else:
         estimate = _about_targets(whole)
     if study.rivals:
@@ -77,5 +82,5 @@ def estimate_observed(study: Study, runs: np.ndarray, settings: Settings) -> Est
     """The mean of half the log determinant of the posterior's curvature at its mode."""
     problem = Problem(Chart(Simulation(study, runs, settings)))
     return average(
-        [Term(problem, Question(), samplers=[Observed(problem)])], replace(_GAIN, floor=-math.inf)
+        [Term(problem, Question(), sampler=Observed(problem))], replace(_GAIN, floor=-math.inf)
     )

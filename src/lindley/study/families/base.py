@@ -87,7 +87,7 @@ class Family:
     def naturals(self, centre: Self) -> tuple[list[Array], Array] | None:
         """eta and the offset, or None outside the exponential family.
 
-        `centre` is the family at a typical draw. Measuring from it keeps large terms from cancelling.
+        `centre` is the family at a typical draw. Measured from it, large terms do not cancel.
         """
         return None
 

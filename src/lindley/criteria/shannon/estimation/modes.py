@@ -57,7 +57,7 @@ def _try(
 
 
 def distinct_modes(posteriors: Posteriors, starts: np.ndarray) -> tuple[Local, np.ndarray]:
-    """From starts (sets, count, p), modes (sets, fewer) and their masses relative to the largest."""
+    """From starts (sets, count, p), modes (sets, fewer) and their relative masses."""
     sets, count, size = starts.shape
     local = climb(posteriors, starts.reshape(-1, size), np.repeat(np.arange(sets), count))
     masses = local.value - np.linalg.slogdet(local.curvature)[1] / 2

@@ -21,7 +21,7 @@ def pair_cost(simulation: Simulation) -> float:
     return 1e-9 + 4e-11 * simulation.width + direct
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pool:
     """Half of the draws are from a widened prior, or data from its tails would find none near.
 
@@ -89,7 +89,7 @@ class Pool:
         return Weighed.of(evidence, truth, np.exp(truth), tallies, own)
 
     def best(self, batch: Batch, groups: int) -> np.ndarray:
-        """(sets, groups, p): the likeliest draw of each group. Discrete values are kept together."""
+        """(sets, groups, p): the likeliest draw of each group. Discrete values stay together."""
         z, _, _, pairs = self._draws
         logs = np.empty((len(batch), self.count))
         for rows, columns, tile in pairs.tiles(batch.sets):

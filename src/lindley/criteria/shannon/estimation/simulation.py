@@ -101,7 +101,7 @@ class Simulation:
         return total
 
     def predict(self, theta: np.ndarray, checked: bool = False) -> Data:
-        """Fields (..., distinct runs) from theta (..., p). Axes on which they agree have length 1."""
+        """Fields (..., distinct runs) from theta (..., p). Axes where they agree have length 1."""
         model, runs = self.model, self.groups.runs
         compiled = model.smooth and type(model).compute is not FormulaModel.compute
         size = 2 ** round(math.log2(max(min(3e4 / len(runs), 2e-3 / self.cost), 16)))

@@ -15,11 +15,14 @@ from lindley.errors import InputError, LindleyError, suggest
 from lindley.results.design import Design
 from lindley.results.sensitivity import Scenario, Sensitivity
 from lindley.search import weights
-from lindley.search.exact import optimise
+from lindley.search.exact import objective_near, optimise
+from lindley.search.polish import polish
+from lindley.search.starts import Search
 from lindley.study.changes import GUESS_STEP, has_noise, with_more_noise, with_prior_moved
 from lindley.study.factors import is_number
 from lindley.study.families import Normal
 from lindley.study.marginals import Discrete, Guess
+from lindley.study.sampling import even_design
 from lindley.study.study import Study
 
 _EFFORT = 0.1  # the search starts from the design itself, which is seldom far from the best
@@ -100,10 +103,8 @@ def _changes(
 def _scenario(change: str, criterion: Criterion, design: Design, pool: np.ndarray) -> Scenario:
     criterion.check_model(pool[:1024])
     if design.weights is None:
-        space, runs = criterion.study.space, design.runs
-        best = optimise(criterion, space, pool, len(runs), [runs] * space.admits(runs)).best
-        own = criterion.assess(runs)
-        rival = own if np.array_equal(best, runs) else criterion.assess(best)
+        best, own = _improved(criterion, design.runs, pool), criterion.assess(design.runs)
+        rival = own if np.array_equal(best, design.runs) else criterion.assess(best)
     else:
         relaxed = criterion.relaxed(pool[:256])
         found, _ = weights.approximate(relaxed, pool, 1e-3)
@@ -116,3 +117,16 @@ def _scenario(change: str, criterion: Criterion, design: Design, pool: np.ndarra
     kept = criterion.efficiency(own.value, rival.value) or 0.0
     low = criterion.efficiency(own.value - own.minus(rival)[1], rival.value) or 0.0
     return Scenario(change, own.value, own.error, rival.value, kept, kept - low)
+
+
+def _improved(criterion: Criterion, runs: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    """Where a search from many starts would be slow, the design itself is the one start."""
+    space, settings = criterion.study.space, criterion.settings
+    start = runs if space.admits(runs) else even_design(space, len(runs), pool)
+    if settings.effort < 1:
+        objective = objective_near(criterion, start, pool)
+        if objective.seconds(len(runs))[0] * 100 > settings.effort:
+            search = Search(objective, space, pool, len(runs), settings, 10 * settings.effort)
+            rough = search.start((0, start, False)).design
+            return polish(objective, space, rough, settings.control, 6, 1e-4)[0]
+    return optimise(criterion, space, pool, len(runs), [start]).best

@@ -14,7 +14,7 @@ from lindley.criteria.fisher.rows import is_constant
 from lindley.errors import InputError, LindleyError, suggest
 from lindley.results.design import Design
 from lindley.results.sensitivity import Scenario, Sensitivity
-from lindley.search import weights
+from lindley.search.approximate import best_weights
 from lindley.search.exact import objective_near, optimise
 from lindley.search.polish import polish
 from lindley.search.starts import Search
@@ -107,7 +107,7 @@ def _scenario(change: str, criterion: Criterion, design: Design, pool: np.ndarra
         rival = own if np.array_equal(best, design.runs) else criterion.assess(best)
     else:
         relaxed = criterion.relaxed(pool[:256])
-        found, _ = weights.approximate(relaxed, pool, 1e-3)
+        found, _ = best_weights(relaxed, pool, 0.998)
         own = relaxed.assess(design.runs, design.weights)
         rival = relaxed.assess(found.points, found.weights)
     if not np.isfinite(own.value):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -33,4 +35,4 @@ def deliver(result: Result, as_json: bool, out: Path | None, report: Path | None
     if out:
         result.save(out)
     if report:
-        result.report(report)
+        result.report(report, shlex.join(["lindley", *sys.argv[1:]]))

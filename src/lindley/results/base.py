@@ -44,11 +44,11 @@ class Result:
 
         write_table(self.table, path)
 
-    def report(self, path: str | Path) -> None:
-        """Write a self-contained HTML page."""
+    def report(self, path: str | Path, command: str = "") -> None:
+        """Write a self-contained HTML page. It quotes `command` as the way to repeat the work."""
         from lindley.report.page import write_report
 
-        write_report(self, path)
+        write_report(self, path, command)
 
     def __repr__(self) -> str:
         from lindley.report.terminal import as_text

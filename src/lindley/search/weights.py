@@ -76,6 +76,13 @@ class Weigher:
     def sharpen(self) -> None:
         self.kernel = replace(self.kernel, power=np.float64(_SHARPEST))
 
+    def worth(self, points: np.ndarray, weights: np.ndarray, runs: np.ndarray) -> np.ndarray:
+        """Each run's pull over the design's mean. At an optimum, and only there, none is over 1."""
+        rows = self.kernel.rows(points)
+        slope = self._score(rows, weights)[1]
+        pulls = np.concatenate([self._pull(chunk, slope) for chunk in self.kernel.chunks(runs)])
+        return pulls / (self._pull(rows, slope) @ weights)
+
     def fit(self, points: np.ndarray, weights: np.ndarray, tolerance: float) -> np.ndarray:
         rows, count = self.kernel.rows(points), np.count_nonzero(weights)
 

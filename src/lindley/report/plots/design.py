@@ -1,0 +1,141 @@
+"""Pictures of a design among its factors."""
+
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from lindley.errors import InputError
+from lindley.report.curves import curves_of
+from lindley.report.lines import along, bands, settings_of
+from lindley.report.plots import style
+from lindley.report.plots.style import BLUE, COLOURS, GREY, INK, ORANGE
+from lindley.results.design import Design
+from lindley.study.factors import names_of
+from lindley.study.families import Bernoulli
+
+_DOTS: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 3}
+
+
+def predictive(
+    result: Design, ax: Axes | None = None, factor: str | None = None, response: str | None = None
+) -> Axes:
+    """The runs over the 90% predictive band along one factor, with any data already seen."""
+    style.require(result, Design)
+    study = result.study
+    j = style.position(factor, study.factors, "factor")
+    k = style.position(response, study.likelihood.responses, "response")
+    ax, found = style.axes(ax), bands(study, result.runs, j, k, result.seed)
+    binary = isinstance(study.likelihood.varies[k], Bernoulli)
+    entries: dict[str, Any] = {}
+    for i, (band, colour) in enumerate(zip(found, COLOURS, strict=False)):
+        x, (at, middles) = band.settings, band.runs
+        spans = [(band.data, 0.13)] * (not binary) + [(band.centre, 0.3)]
+        if names_of(list(study.factors.values())[j]):
+            width = 0.7 / len(found)
+            x, at = (values + width * (i - (len(found) - 1) / 2) for values in (x, at))
+            areas = [ax.bar(x, s[2] - s[0], width, s[0], color=colour, alpha=a) for s, a in spans]
+            line = ax.hlines(band.centre[1], x - width / 2, x + width / 2, colour)
+            ax.use_sticky_edges = False
+        else:
+            areas = [ax.fill_between(x, *s[::2], color=colour, alpha=a, lw=0) for s, a in spans]
+            (line,) = ax.plot(x, band.centre[1], color=colour, lw=1.3)
+        dots = ax.scatter(at, middles, 26, colour if band.label else ORANGE, **_DOTS)
+        if band.label:
+            entries[band.label] = line
+        else:
+            entries = {"runs": dots, "curve": areas[-1]} | ({} if binary else {"data": areas[0]})
+    if seen := study.history:
+        many = len(seen.runs) > 500
+        entries["observed"] = ax.scatter(
+            seen.runs[:, j], seen.values[:, k], 3 if many else 16, INK, "x", lw=1, rasterized=many
+        )
+    style.factor_axis(ax, study, j)
+    name = style.text(study.likelihood.responses[k])
+    ax.set_ylabel(f"chance of {name}" if binary else name)
+    style.legend(ax, entries)
+    return ax
+
+
+def profile(result: Design, ax: Axes | None = None, factor: str | None = None) -> Axes:
+    """How the criterion changes as one run moves along a factor and the other runs stay."""
+    style.require(result, Design)
+    curves, j = curves_of(result), style.position(factor, result.study.factors, "factor")
+    if j not in curves.movable:
+        raise InputError(
+            "This picture needs an exact design that is not singular, with runs that can move "
+            "along the factor, and a model that holds wherever they go."
+        )
+    ax, found = style.axes(ax), curves.profiles(j)
+    marker = "" if result.study.space.continuous[j] else "."
+    for (own, settings, change), colour in zip(found, cycle(COLOURS)):
+        ax.plot(settings, change, color=colour, lw=1.2, marker=marker)
+        ax.scatter(own, 0, 26, colour, **_DOTS)
+    # Where a design turns singular the criterion plunges, which would flatten all the rest.
+    changes = np.concatenate([change[np.isfinite(change)] for _, _, change in found])
+    losses = changes[changes < 0] if result.criterion in ("D", "A", "I") else changes[:0]
+    if len(losses) and losses.min() < (floor := 6 * np.median(losses)):
+        ax.set_ylim(floor, max(changes.max(), 0) * 1.05 - floor / 20)
+    ax.axhline(0, color=GREY, lw=0.8, zorder=0)
+    style.factor_axis(ax, result.study, j)
+    ax.set_ylabel(f"change in value{f' ({result.unit})' * bool(result.unit)}")
+    return ax
+
+
+def equivalence(result: Design, ax: Axes | None = None) -> Axes:
+    """The worth of each allowed run over that of the design's own. At an optimum none is over 1."""
+    style.require(result, Design)
+    curves, space = curves_of(result), result.study.space
+    if not curves.relaxed:
+        raise InputError(
+            "This picture needs a design that is not singular, under D, A, I, fisher or laplace, "
+            "or under shannon in a linear study."
+        )
+    ax, points = style.axes(ax), np.unique(result.runs, axis=0)
+    if len(space.factors) == 1:
+        x = settings_of(space, 0, 320, points[:, 0])
+        x = np.union1d(x, along(space, points[0], 0, 48)[0][:, 0])
+        allowed = space.allows(x[:, None])
+        worth = curves.worth(np.vstack([points, x[allowed, None]]))
+        at, own, others = points[:, 0], worth[: len(points)], np.full(len(x), np.nan)
+        others[allowed] = worth[len(points) :]
+        style.factor_axis(ax, result.study, 0)
+    else:
+        worth = curves.worth(np.vstack([points, curves.pool[:1024]]))
+        x, others, own = np.linspace(0, 100, len(worth)), np.sort(worth), worth[: len(points)]
+        at = x[np.searchsorted(others, own)]
+        ax.set_xlabel("allowed runs, ranked by worth (%)")
+    ax.plot(x, others, color=BLUE, lw=1.3, marker="." * (len(x) < 40))
+    dots = ax.scatter(at, own, 26, ORANGE, **_DOTS)
+    style.legend(ax, {"runs": dots, "limit": ax.axhline(1, color=INK, lw=0.8, ls="--")})
+    ax.set(ylabel="relative worth of a run", ylim=(0, None))
+    return ax
+
+
+def runs(result: Design, ax: Axes | None = None) -> Axes:
+    """The runs as points, sized by their share; or with over two factors, as a table of colours."""
+    style.require(result, Design)
+    ax, study, space = style.axes(ax), result.study, result.study.space
+    points, group = np.unique(result.runs, axis=0, return_inverse=True)
+    shares = np.bincount(group.ravel(), result.weights)
+    if len(study.factors) > 2:
+        scaled = (result.runs - space.low) / np.maximum(space.high - space.low, 1e-300)
+        edges = np.arange(len(scaled) + 1) + 0.5, np.arange(len(study.factors) + 1) - 0.5
+        cells = ax.pcolormesh(
+            *edges, scaled.T, cmap="cividis", vmin=0, vmax=1, rasterized=scaled.size > 400
+        )
+        ax.figure.colorbar(cells, ax=ax).set_ticks([0, 1], labels=["low", "high"])
+        style.row_labels(ax, list(study.factors))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.set_xlabel("run" if result.weights is None else "support point")
+        return ax
+    if len(study.factors) == 1:
+        ax.stem(points[:, 0], shares, basefmt=" ")
+        ax.set(ylabel="replicates" if result.weights is None else "weight", ylim=(0, None))
+    else:
+        ax.scatter(*points.T, 20 + 70 * shares / shares.max(), ORANGE, **_DOTS)
+        style.factor_axis(ax, study, 1, "y")
+    style.factor_axis(ax, study, 0)
+    return ax

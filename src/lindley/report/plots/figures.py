@@ -1,0 +1,169 @@
+"""Pictures of what a design is worth, and of what data have taught."""
+
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from lindley.criteria.diagnostics import Precision
+from lindley.errors import InputError
+from lindley.numerics.rules import sampled_atoms
+from lindley.report.curves import curves_of
+from lindley.report.plots import style
+from lindley.report.plots.style import BLUE, COLOURS, GREY, INK, ORANGE
+from lindley.results.comparison import Comparison
+from lindley.results.design import Design
+from lindley.results.posterior import Next, Posterior
+from lindley.results.selection import Selection
+from lindley.results.sensitivity import Sensitivity
+from lindley.results.size import Sizes, precisions
+
+MOST_BARS = 30
+
+
+def with_priors(result: Design) -> list[Precision]:
+    found = result.diagnostics.precisions if result.diagnostics else []
+    return [one for one in found if 1e-99 < one.prior_sd < np.inf]
+
+
+def precision(result: Design | Sizes, ax: Axes | None = None) -> Axes:
+    """Each parameter's expected posterior width beside its prior width, or against the runs."""
+    style.require(result, Design, Sizes)
+    if isinstance(result, Sizes):
+        return _precision_by_size(result, style.axes(ax))
+    if not (found := with_priors(result)):
+        raise InputError("This picture needs parameters with priors, and a model with derivatives.")
+    if len(found) > MOST_BARS:
+        found = sorted(found, key=lambda one: -one.posterior_sd / one.prior_sd)[:MOST_BARS]
+    ax, rows = style.axes(ax), range(len(found))
+    shares = [one.posterior_sd / one.prior_sd for one in found]
+    entries = {
+        "prior": ax.barh(rows, 1, 0.6, color=GREY, alpha=0.5),
+        "posterior": ax.barh(rows, shares, 0.6, color=BLUE),
+    }
+    ax.bar_label(entries["posterior"], [f"{100 * s:.3g}%" for s in shares], padding=3, size="small")
+    style.row_labels(ax, [one.name for one in found])
+    style.legend(ax, entries)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel="standard deviation, as a share of the prior's", xlim=(0, 1.15))
+    return ax
+
+
+def _precision_by_size(result: Sizes, ax: Axes) -> Axes:
+    sizes, each = [len(one.runs) for one in result.designs], list(map(precisions, result.designs))
+    if not each[-1]:
+        raise InputError("This picture needs a model with derivatives.")
+    entries = {}
+    for name, colour in zip(list(each[-1])[: len(COLOURS)], cycle(COLOURS)):
+        sds = [own.get(name, np.nan) for own in each]
+        (entries[name],) = ax.plot(sizes, sds, ".-", color=colour)
+    ax.set(xlabel="runs", ylabel="expected standard deviation", yscale="log")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.legend(ax, entries)
+    return ax
+
+
+def gain(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axes:
+    """The value against the number of runs or sites. A single design is thinned and repeated."""
+    style.require(result, Design, Sizes, Selection)
+    if isinstance(result, Selection):
+        ax, values = style.axes(ax), result.gain_curve
+        ax.plot(np.arange(len(values)) + 1, values, color=BLUE, marker="." * (len(values) < 60))
+        ax.set(xlabel="sites", ylabel="log determinant")
+    else:
+        if isinstance(result, Sizes):
+            chosen, label, marked = result.design, "best design found", result.runs
+            found = {len(one.runs): one.estimate for one in result.designs}
+        else:
+            chosen, label = result.rounded or result, "thinned or repeated"
+            found, marked = curves_of(result).growth, len(chosen.runs)
+        if not found:
+            raise InputError("This picture needs a design of whole runs that is not singular.")
+        ax = style.axes(ax)
+        values, errors = np.array([(one.value, one.error) for one in found.values()]).T
+        entries = {label: ax.errorbar(list(found), values, 2 * errors, fmt=".-", color=BLUE)[0]}
+        if marked:
+            (entries["this design"],) = ax.plot(marked, chosen.value, "o", color=ORANGE, zorder=3)
+        ax.set(xlabel="runs", ylabel=_value_label(chosen))
+        style.legend(ax, entries)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return ax
+
+
+def _value_label(result: Design) -> str:
+    name = "information gain" if result.criterion == "shannon" else f"{result.criterion} value"
+    return style.text(name) + f" ({result.unit})" * bool(result.unit)
+
+
+def comparison(result: Comparison, ax: Axes | None = None) -> Axes:
+    """Each design's value, with two errors either side."""
+    style.require(result, Comparison)
+    ax = style.axes(ax)
+    for row, one in enumerate(result.designs):
+        if np.isfinite(one.value):
+            colour = ORANGE if one is result.best else BLUE
+            ax.errorbar(one.value, row, xerr=2 * one.error, fmt="o", color=colour, capsize=3)
+        else:
+            ax.text(0.02, row, "singular", va="center", transform=ax.get_yaxis_transform())
+    style.row_labels(ax, result.names)
+    ax.grid(axis="y", color=GREY, lw=0.5)
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+    ax.set_xlabel(_value_label(result.best))
+    return ax
+
+
+def sensitivity(result: Sensitivity, ax: Axes | None = None) -> Axes:
+    """The efficiency that a design keeps under each change."""
+    style.require(result, Sensitivity)
+    ax, kept = style.axes(ax), result.efficiencies
+    bars = ax.barh(range(len(kept)), list(kept.values()), 0.35, color=BLUE)
+    ax.bar_label(bars, [f"{share:.1%}" for share in kept.values()], padding=3, size="small")
+    for row, change in enumerate(kept):
+        ax.text(0.01, row - 0.22, change, color=INK)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel="efficiency", xlim=(0, 1.15), yticks=[], ylim=(len(kept) - 0.5, -0.7))
+    return ax
+
+
+def posterior(
+    result: Posterior | Next, ax: Axes | None = None, parameter: str | None = None
+) -> Axes:
+    """One parameter's distribution before and after the data."""
+    style.require(result, Posterior, Next)
+    found = result.posterior if isinstance(result, Next) else result
+    prior, names = found.before.prior, drawn_parameters(found)
+    if not names:
+        raise InputError("This picture needs a parameter that has a prior.")
+    name = names[style.position(parameter, names, "parameter")]
+    before = sampled_atoms(prior, 2**14, np.random.default_rng(found.seed))
+    samples = []
+    for theta, weights in (
+        (before.theta, before.weights),
+        (found.history.origin.prior.values(found.z), found.weights),
+    ):
+        if owner := name.rpartition(".")[0]:  # a rival's parameter, as if that rival were true
+            weights = weights * (theta[:, 0] == list(found.before.rivals or {}).index(owner))
+        samples.append((theta[:, prior.names.index(name)], weights))
+    ax, entries = style.axes(ax), {}
+    levels = np.unique(before.theta[:, prior.names.index(name)])
+    for (values, weights), label, colour in zip(
+        samples, ("prior", "posterior"), (GREY, BLUE), strict=True
+    ):
+        if not weights.sum():
+            continue
+        if len(levels) <= 40:
+            mass = [weights[values == level].sum() / weights.sum() for level in levels]
+            entries[label] = ax.vlines(levels, 0, mass, colour, lw=9 if colour == GREY else 4)
+        else:
+            ends = np.quantile(values, [0.001, 0.998], weights=weights, method="inverted_cdf")
+            heights, edges = np.histogram(values, 30, tuple(ends), True, weights)
+            entries[label] = ax.stairs(heights, edges, fill=True, color=colour, alpha=0.75)
+    ax.set(xlabel=style.text(name), ylabel="probability" if len(levels) <= 40 else "density")
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    style.legend(ax, entries)
+    return ax
+
+
+def drawn_parameters(found: Posterior) -> list[str]:
+    return [name for name in found.posteriors if name in found.before.prior.names]

@@ -20,6 +20,7 @@ _HOMES = {
         "Bernoulli", "Binomial", "Gamma", "LogNormal", "NegativeBinomial", "Normal", "Poisson",
         "StudentT",
     ],
+    "study.ode.statement": ["Dose", "Ode", "State"],
     "study.rivals": ["Rival"],
     "api.design": ["design"],
     "api.evaluate": ["compare", "evaluate"],
@@ -30,10 +31,12 @@ _HOMES = {
     "api.select": ["select", "Kernel"],
 }  # fmt: skip
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
-__all__ = sorted(_MODULE_OF)
+__all__ = sorted([*_MODULE_OF, "plots"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("lindley.report.plots")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'lindley' has no attribute '{name}'")
     return getattr(import_module(f"lindley.{_MODULE_OF[name]}"), name)

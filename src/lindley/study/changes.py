@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ class Noisier(Model):
     def __init__(self, model: Model, ratio: float) -> None:
         super().__init__(model.factors, model.unknown, model.known)
         self.model, self.ratio, self.key = model, ratio, (model, ratio)
-        shared = ("responses", "quantities", "cost", "precision", "smooth", "varies")
+        shared = ("responses", "quantities", "reads", "cost", "precision", "smooth", "varies")
         vars(self).update({name: getattr(model, name) for name in shared})
 
     def _louder(self, data: Data) -> Data:
@@ -98,6 +99,15 @@ class Noisier(Model):
     def slopes(self, theta: Array, runs: Array) -> tuple[Data, Data]:
         data, slopes = self.model.slopes(theta, runs)
         return self._louder(data), self._louder(slopes)
+
+    def tabulate(self, theta: np.ndarray, runs: np.ndarray, slopes: bool) -> Any:
+        return self.model.tabulate(theta, runs, slopes)
+
+    def reading(self, table: Any) -> Model:
+        return Noisier(self.model.reading(table), self.ratio)
+
+    def explain(self, theta: np.ndarray, run: np.ndarray) -> None:
+        self.model.explain(theta, run)
 
 
 def with_more_noise(study: Study, ratio: float) -> Study:

@@ -38,7 +38,26 @@ class DesignSection(Section):
     budget: float | None = Field(None, description="The most that the new runs may cost")
 
 
+class StateSection(Section):
+    initial: str | float = Field(0, description="Its value at time 0")
+    rate: str | float = Field(description="Its derivative by time")
+
+
+class DoseSection(Section):
+    state: str = Field(description="The state that receives it")
+    amount: str | float = Field(description="The size of each dose")
+    times: list[str | float] = Field(description="When it is given")
+    duration: str | float | None = Field(None, description="How long an infusion lasts")
+
+
+class OdeSection(Section):
+    time: str = Field(description="The factor that is the time of observation")
+    states: dict[str, StateSection] = Field(description="Names that the responses can use")
+    doses: list[DoseSection] = Field([], description="Amounts added to states at given times")
+
+
 class ModelSections(Section):
+    ode: OdeSection | None = Field(None, description="Differential equations, solved from time 0")
     parameters: dict[str, str | float] = Field({}, description="Priors, and known values")
     model: dict[str, str | float] = Field({}, description="Quantities, each using earlier names")
     responses: dict[str, str] = Field({}, description="The distribution of each response")
@@ -83,8 +102,8 @@ def load(path: str | Path) -> Study:
 def _build(file: StudyFile, folder: Path, text: str) -> Study:
     return Study(
         {name: _factor(name, section) for name, section in file.factors.items()},
-        **{name: getattr(file, name) for name in ModelSections.model_fields},
-        rivals={name: Rival(**dict(section)) for name, section in file.rivals.items()},
+        **file.model_dump(include=set(ModelSections.model_fields)),
+        rivals={name: Rival(**section.model_dump()) for name, section in file.rivals.items()},
         **dict(file.design),
         title=file.title,
         folder=folder,
@@ -118,7 +137,7 @@ def _explain(error: ValidationError) -> str:
         if keys and key not in keys:
             place = f" in [{'.'.join(path)}]" if path else ""
             return f"unknown key '{key}'{place}. {suggest(key, keys)}"
-        if not (inner := keys.get(key) or node.get("additionalProperties")):
+        if not (inner := keys.get(key) or node.get("additionalProperties") or node.get("items")):
             break
         node, path = inner, [*path, key]
     if first["type"] == "missing":

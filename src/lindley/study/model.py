@@ -26,6 +26,7 @@ class Model:
     """
 
     responses: tuple[str, ...]
+    reads: set[str]  # the names on which the responses may depend
     cost = 2e-8  # rough seconds for one draw at one run; searches plan their effort by it
     precision = 1e-13  # the relative size of noise in `slopes`
     smooth = True  # it has derivatives with respect to the factors
@@ -88,6 +89,17 @@ class Model:
         """The prediction in NumPy, unchecked."""
         return to_numpy(_predict(self, theta, runs))
 
+    def tabulate(self, theta: np.ndarray, runs: np.ndarray, slopes: bool) -> Any:
+        """A costly model's work on these draws and runs, as a pytree for `reading`. Or None."""
+        return None
+
+    def reading(self, table: Any) -> "Model":
+        """The model as traced code sees it: good for the table's draws alone, and cheap."""
+        return self
+
+    def explain(self, theta: np.ndarray, run: np.ndarray) -> None:
+        """Raises an error, if the model itself knows why it gave no distribution here."""
+
     def __call__(self, theta: np.ndarray, runs: np.ndarray) -> Data:
         """The prediction in NumPy. One that is not a distribution is an error that says where."""
         data = self.compute(theta, runs)
@@ -95,6 +107,7 @@ class Model:
             for rule, values, valid in family.rules():
                 if not valid.all():
                     i, j = np.argwhere(~valid)[0]
+                    self.explain(theta[i], runs[j])
                     found = "" if values is None else f", but is {values[i, j]:.6g}"
                     raise InputError(
                         f"Response {name}: {rule}{found.replace('nan', 'NaN')} "
@@ -127,14 +140,8 @@ _predict = jax.jit(lambda model, theta, runs: model.predict(theta, runs), static
 
 
 class FormulaModel(Model):
-    def define(
-        self,
-        quantities: Mapping[str, Any],
-        responses: Mapping[str, str],
-        states: Iterable[str] = (),
-    ) -> "FormulaModel":
-        """`states` are further names, which a subclass supplies to `run`."""
-        defined = {*self.factors, *self.unknown, *self.known, *states}
+    def define(self, quantities: Mapping[str, Any], responses: Mapping[str, str]) -> "FormulaModel":
+        defined = {*self.factors, *self.unknown, *self.known}
         for name, text in quantities.items():
             if name in defined:
                 raise InputError(f"'{name}' is defined twice. Rename the one in [model].")
@@ -148,6 +155,9 @@ class FormulaModel(Model):
         ]
         for formula in self.formulas:
             formula.require(defined)
+        self.reads = set().union(*(formula.names for formula in self.formulas))
+        for name, quantity in reversed(self.quantities.items()):
+            self.reads |= quantity.names if name in self.reads else set()
         self.key = repr((self.factors, self.unknown, self.known, quantities, responses))
         return self
 
@@ -170,8 +180,7 @@ class FormulaModel(Model):
         return jax.tree.map(partial(np.broadcast_to, shape=(len(theta), len(runs))), data)
 
 
-def by_name(function: Callable[..., Any], known: Iterable[str], label: str) -> Callable[..., Any]:
-    """Wrap a user's function to take a dict of all names, and pass it those that it asks for."""
+def asked_for(function: Callable[..., Any], known: Iterable[str], label: str) -> list[str]:
     known, wanted = list(known), []
     for name, argument in inspect.signature(function).parameters.items():
         if argument.kind is argument.VAR_KEYWORD:
@@ -182,6 +191,12 @@ def by_name(function: Callable[..., Any], known: Iterable[str], label: str) -> C
             raise InputError(
                 f"{label} takes '{name}', which is not defined. {suggest(name, known)}"
             )
+    return wanted
+
+
+def by_name(function: Callable[..., Any], known: Iterable[str], label: str) -> Callable[..., Any]:
+    """Wrap a user's function to take a dict of all names, and pass it those that it asks for."""
+    wanted = asked_for(function, known, label)
     return lambda names: function(**{name: names[name] for name in wanted})
 
 
@@ -205,7 +220,8 @@ def as_responses(returned: Any) -> dict[str, Family]:
 class FunctionModel(Model):
     def define(self, function: Callable[..., Any]) -> "FunctionModel":
         """Raises whatever the function raises when JAX traces it."""
-        self.function = by_name(function, [*self.factors, *self.unknown, *self.known], "The model")
+        self.reads = set(asked_for(function, [*self.factors, *self.unknown, *self.known], "The model"))
+        self.function = by_name(function, self.reads, "The model")
         jax.eval_shape(self.predict, *self.example)
         return self
 

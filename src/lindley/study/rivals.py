@@ -1,6 +1,7 @@
 """Rival models as one model, in which a discrete parameter says which is true."""
 
-from collections.abc import Callable, Mapping
+import copy
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,20 +48,46 @@ class RivalModels(Model):
         self.responses = first.responses
         self.cost = sum(own.cost for own in models.values())
         self.smooth = all(own.smooth for own in models.values())
+        self.precision = max(own.precision for own in models.values())
+        if not self.smooth:  # it cannot be traced, so nothing can be ruled out
+            self.varies, self.linear = jax.tree.map(lambda _: True, first.varies), False
         self.key = (self.unknown, *(own.key for own in models.values()))
         return self
 
-    def _choose(self, predict: Callable[[Model, Array], Data], theta: Array) -> Data:
-        pairs = zip(self.models.values(), self.columns, strict=True)
-        each = [predict(own, theta[:, np.array(columns, int)]) for own, columns in pairs]
-        true = [theta[:, :1] == index for index in range(len(each))]
+    def _choose(self, each: Iterable[Data], theta: Array) -> Data:
+        true = [theta[:, :1] == index for index in range(len(self.models))]
         return jax.tree.map(lambda *fields: library(*fields).select(true, fields), *each)
 
     def predict(self, theta: Array, runs: Array) -> Data:
-        return self._choose(lambda own, columns: own.predict(columns, runs), theta)
+        pairs = zip(self.models.values(), self.columns, strict=True)
+        each = [own.predict(theta[:, np.array(columns, int)], runs) for own, columns in pairs]
+        return self._choose(each, theta)
 
     def compute(self, theta: np.ndarray, runs: np.ndarray) -> Data:
-        return self._choose(lambda own, columns: own.compute(columns, runs), theta)
+        return self._choose([own.compute(part, runs) for own, part in self._parts(theta)], theta)
+
+    def _parts(self, theta: np.ndarray) -> Iterator[tuple[Model, np.ndarray]]:
+        """Each rival's parameters. Where it is not the true one they repeat, to save it work."""
+        for index, (own, columns) in enumerate(zip(self.models.values(), self.columns, strict=True)):
+            true = theta[:, 0] == index
+            yield own, np.where(true[:, None], theta, theta[true.argmax()])[:, columns]
+
+    def tabulate(self, theta: np.ndarray, runs: np.ndarray, slopes: bool) -> Any:
+        return [own.tabulate(part, runs, slopes) for own, part in self._parts(theta)]
+
+    def reading(self, table: Any) -> Model:
+        model = copy.copy(self)
+        pairs = zip(self.models.items(), table, strict=True)
+        model.models = {name: own.reading(part) for (name, own), part in pairs}
+        model.cost = sum(own.cost for own in model.models.values())
+        return model
+
+    def explain(self, theta: np.ndarray, run: np.ndarray) -> None:
+        name, own = list(self.models.items())[index := int(theta[0])]
+        try:
+            own.explain(theta[self.columns[index]], run)
+        except InputError as error:
+            raise InputError(f"Rival {name}: {error}") from None
 
     def slopes(self, theta: Array, runs: Array) -> tuple[Data, Data]:
         return self.forward_slopes(theta, runs)

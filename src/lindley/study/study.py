@@ -131,7 +131,9 @@ class Study:
             model, responses = None, {"y": model}
         if callable(model):
             prior, known = self._read(parameters)
-            return prior, function_model(self.factors, prior, known, model)
+            if not (ode := own.ode or self.ode):
+                return prior, function_model(self.factors, prior, known, model)
+            return prior, ode_model(ode, self.factors, prior, known, FunctionModel, model)
         responses = responses or self.responses
         if not responses:
             raise InputError('The study has no response. Add one, like y = "normal(a + b*x, 1)".')
@@ -141,6 +143,8 @@ class Study:
             self.factors, parameters, quantities, responses
         )
         prior, known = self._read(parameters)
+        if ode := own.ode or self.ode:
+            return prior, ode_model(ode, self.factors, prior, known, FormulaModel, quantities, responses)
         return prior, FormulaModel(self.factors, prior.names, known).define(quantities, responses)
 
     def _read(self, parameters: Mapping[Any, Any]) -> tuple[Prior, dict[str, float]]:
@@ -201,6 +205,14 @@ class Study:
             cost=None if self.cost is None else RunFunction(self.cost, "Cost", factors, known),
             budget=self.budget,
         )
+
+
+def ode_model(
+    ode: Any, factors: Mapping[str, Factor], prior: Prior, known: Mapping[str, float], *given: Any
+) -> Model:
+    from lindley.study.ode.model import OdeModel  # Diffrax is slow to import
+
+    return OdeModel(factors, prior.names, known).define(ode, prior, *given)
 
 
 def function_model(

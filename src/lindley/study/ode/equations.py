@@ -1,0 +1,211 @@
+"""The user's equations, checked, as functions of one vector u: the parameters, then the factors."""
+
+import ast
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import MISSING, fields
+from itertools import pairwise
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lindley.errors import InputError, suggest
+from lindley.study.arrays import Array
+from lindley.study.factors import is_number, names_of
+from lindley.study.formula import Formula, Scope
+from lindley.study.model import Model, asked_for, by_name
+from lindley.study.ode.statement import Dose, Ode, State
+
+MAX_STATES, MAX_DOSES = 200, 1000
+
+
+def as_part(kind: type, given: Any, label: str) -> Any:
+    """One of the statement's classes, or a dict with the same keys."""
+    keys = [field.name for field in fields(kind)]
+    if isinstance(given, kind):
+        return given
+    if not isinstance(given, Mapping):
+        raise InputError(f"{label} must be ly.{kind.__name__}(...), with {', '.join(keys)}.")
+    for key in sorted(set(given) - set(keys)):
+        raise InputError(f"{label} has the unknown key '{key}'. {suggest(str(key), keys)}")
+    for field in fields(kind):
+        if field.default is MISSING and field.name not in given:
+            raise InputError(f"{label} has no '{field.name}'. Add it.")
+    return kind(**given)
+
+
+def checked(given: Any, factors: Mapping[str, Any], taken: set[str]) -> Ode:
+    ode = as_part(Ode, given, "The ode")
+    if ode.time not in factors:
+        raise InputError(f"The time '{ode.time}' is not a factor. {suggest(ode.time, factors)}")
+    if names_of(factors[ode.time]) or factors[ode.time].low < 0:
+        raise InputError(f"Solves start at 0, so the time {ode.time} must be a number, 0 or more.")
+    if not isinstance(ode.states, Mapping) or not 0 < len(ode.states) <= MAX_STATES:
+        raise InputError(f"An ode needs from 1 to {MAX_STATES} states, by name.")
+    for name in ode.states:
+        if name in taken or not str(name).isidentifier():
+            raise InputError(f"A state cannot be called '{name}': choose a name of its own.")
+    states = {name: as_part(State, one, f"State {name}") for name, one in ode.states.items()}
+    listed = ode.doses if isinstance(ode.doses, list | tuple) else [ode.doses]
+    doses = [as_part(Dose, dose, "A dose") for dose in listed]
+    for dose in doses:
+        if dose.state not in states:
+            raise InputError(f"A dose goes to '{dose.state}'. {suggest(dose.state, states)}")
+        if isinstance(dose.times, str) or not np.iterable(dose.times) or not len(dose.times):
+            raise InputError("The times of a dose are a list, as in times = [0, 12, 24].")
+    if sum(len(dose.times) for dose in doses) > MAX_DOSES:
+        raise InputError(f"An ode can have {MAX_DOSES:,} doses at most. Use a steady rate instead.")
+    return Ode(ode.time, states, doses)
+
+
+class Term:
+    """A number, formula or function. `names` are all that it uses, through quantities too."""
+
+    def __init__(self, given: Any, label: str, model: Model) -> None:
+        defined = {*model.factors, *model.unknown, *model.known, *model.quantities}
+        self.label, self.plain = label, not callable(given)
+        self.formulas: list[Formula] = []
+        self.function: Callable[[Scope], Any]
+        if callable(given):
+            self.function = by_name(given, defined, label)
+            self.names = set(asked_for(given, defined, label))
+        else:
+            formula = given if isinstance(given, Formula) else Formula(str(given), label)
+            formula.require(defined)
+            self.function, self.names = formula.evaluate, set(formula.names)
+            self.formulas.append(formula)
+        for name, quantity in reversed(model.quantities.items()):
+            if name in self.names:
+                self.names |= quantity.names
+                self.formulas.append(quantity)
+
+    def __call__(self, scope: Scope) -> Array:
+        try:
+            value = self.function(scope)
+        except jax.errors.JAXTypeError:
+            raise InputError(
+                f"{self.label} must use jax.numpy, and jnp.where in place of `if`. Or solve the "
+                "equations yourself, inside a model function."
+            ) from None
+        if not hasattr(value, "__float__") or np.ndim(value):
+            raise InputError(f"{self.label} must be one number.")
+        return value
+
+
+def _stack(terms: list[Term], scope: Scope) -> Array:
+    return jnp.array([term(scope) for term in terms], float)
+
+
+class Equations:
+    """A `System`. The observer holds the named quantities, and has the states among its knowns."""
+
+    def __init__(self, ode: Ode, observer: Model) -> None:
+        self.observer, self.time, self.states = observer, ode.time, tuple(ode.states)
+        self.moving = {ode.time, *ode.states}
+        states = ode.states.items()
+        self.rates = [Term(one.rate, f"Rate of {name}", observer) for name, one in states]
+        self.initials = [self._fixed(one.initial, f"Initial {name}") for name, one in states]
+        self.doses = [self._dose(dose) for dose in ode.doses]
+        self.switches = list({t.formulas[0].text: t for t in self._switches()}.values())
+        terms = [*self.rates, *self.initials]
+        terms += [t for _, sizes, _, times in self.doses for t in (*sizes, *times)]
+        self.names = set().union(*(term.names for term in terms))
+        plain = all(term.plain for term in terms)
+        self.key = (observer.key, repr(ode) if plain else np.random.default_rng().bytes(16))
+        u = np.ones(len(observer.unknown) + len(observer.factors))
+        self.size = len(jax.make_jaxpr(self.rate)(0.0, np.ones(len(self.states)), u).eqns)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Equations) and self.key == other.key
+
+    def _fixed(self, given: Any, label: str) -> Term:
+        term = Term(given, label, self.observer)
+        for name in sorted(term.names & self.moving):
+            raise InputError(f"{label} cannot depend on {name}. Use parameters and other factors.")
+        return term
+
+    def _dose(self, dose: Dose) -> tuple[int, list[Term], list[float], list[Term]]:
+        """The state; the amount and any duration; times that are numbers; and the other times."""
+        label = f"dose to {dose.state}"
+        sizes = [self._fixed(dose.amount, f"The amount of the {label}")]
+        if is_number(dose.duration) and dose.duration <= 0:
+            raise InputError(f"The duration of the {label} must be positive. Or leave it out.")
+        if dose.duration is not None:
+            sizes.append(self._fixed(dose.duration, f"The duration of the {label}"))
+        numbers = [float(time) for time in dose.times if is_number(time)]
+        if min(numbers, default=0) < 0:
+            raise InputError(f"Solves start at 0, so no {label} can come before. Shift the times.")
+        others = [self._fixed(t, f"A time of the {label}") for t in dose.times if not is_number(t)]
+        return self.states.index(dose.state), sizes, numbers, others
+
+    def _switches(self) -> Iterator[Term]:
+        """The times with which rates compare the time. A solver could step over other jumps."""
+        for formula in {f for rate in self.rates for f in rate.formulas}:
+            for node in ast.walk(formula.tree):
+                if isinstance(node, ast.Compare):
+                    tested = list(pairwise([node.left, *node.comparators]))
+                elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("floor", "ceil"):
+                    tested = [(node, node)]
+                else:
+                    continue
+                for pair in tested:
+                    parts = [Formula(ast.unparse(side), formula.label) for side in pair]
+                    sides = [Term(part, formula.label, self.observer) for part in parts]
+                    still = [side for side in sides if not side.names & self.moving]
+                    if len(still) == 1 and self.time in [part.text for part in parts]:
+                        yield still[0]
+                    elif len(still) < 2:
+                        raise formula.error(
+                            "jumps at a time that cannot be known before solving. Compare the time "
+                            f"itself, as in {self.time} > lag; or use min, max, logistic or doses."
+                        )
+
+    def _scope(self, u: Array, moving: Mapping[str, Array] | None = None) -> Scope:
+        size = len(self.observer.unknown)
+        scope = Scope({**self.observer.names(u[:size], u[size:]), **(moving or {})})
+        for name, quantity in self.observer.quantities.items():
+            if name in self.names:
+                scope[name] = quantity.evaluate(scope)
+        return scope
+
+    def _schedule(self, scope: Scope) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """For each dose: what it adds to the states, its times, and any duration."""
+        for state, sizes, numbers, others in self.doses:
+            amount, *duration = _stack(sizes, scope)
+            times = jnp.append(np.array(numbers), _stack(others, scope))
+            yield np.eye(len(self.states))[state], amount, times, next(iter(duration), None)
+
+    def initial(self, u: Array) -> Array:
+        scope = self._scope(u)
+        start = _stack(self.initials, scope)
+        for *_, times, duration in self._schedule(scope):
+            valid = (times >= 0).all() & (duration is None or duration > 0)
+            start = jnp.where(valid, start, jnp.nan)
+        return start
+
+    def rate(self, t: Array, y: Array, u: Array) -> Array:
+        scope = self._scope(u, {self.time: t, **dict(zip(self.states, y, strict=True))})
+        rate = _stack(self.rates, scope)
+        for into, amount, times, duration in self._schedule(scope):
+            if duration is not None:
+                rate += into * amount / duration * ((times <= t) & (t < times + duration)).sum()
+        return rate
+
+    def breaks(self, u: Array) -> Array:
+        scope = self._scope(u)
+        found = [jnp.zeros(1), _stack(self.switches, scope)]
+        for *_, times, duration in self._schedule(scope):
+            found += [times] if duration is None else [times, times + duration]
+        return jnp.concatenate(found)
+
+    def jump(self, at: Array, t: Array, y: Array, u: Array) -> Array:
+        start = 1 + len(self.switches)
+        for into, amount, times, duration in self._schedule(self._scope(u)):
+            if duration is None:
+                y += into * amount * at[start : start + len(times)].sum()
+            start += len(times) * (1 if duration is None else 2)
+        return y

@@ -52,8 +52,9 @@ def next(
     posterior = update(study, data, seed=options.get("seed", 0), progress=options.get("progress"))
     found = design(posterior.study, **options)
     if found.unit == "nats":
-        # In trials against exact posteriors, a gain was off by up to this much of the misfit.
-        bias = np.hypot(found.estimate.bias, min(posterior.misfit / 3, abs(found.value)))
+        # This covered what smoothing did to a gain, in trials against exact posteriors.
+        smoothing = min(posterior.misfit / 3, abs(found.value) * min(10 * posterior.misfit, 1))
+        bias = np.hypot(found.estimate.bias, smoothing)
         found = replace(found, estimate=replace(found.estimate, bias=float(bias)))
     return Next(**{f.name: getattr(found, f.name) for f in fields(found)}, posterior=posterior)
 

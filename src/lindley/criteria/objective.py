@@ -1,7 +1,7 @@
 """What a search climbs: a criterion on fixed draws, so that it is smooth and repeatable."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, dataclass_transform
 
 import jax
@@ -41,6 +41,14 @@ class Kernel:
         """The score with run i replaced by each of the options."""
         return jax.lax.map(lambda option: self.score(design.at[i].set(option)), options)
 
+    def table(self, runs: np.ndarray) -> Any:
+        """What a costly model can work out before a design of these runs is scored."""
+        whole = np.concatenate([np.asarray(getattr(self, "done", runs[:0])), runs])
+        return self.model.tabulate(np.asarray(self.theta), whole, False)
+
+    def reading(self, table: Any) -> "Kernel":
+        return self if table is None else replace(self, model=self.model.reading(table))  # type: ignore[type-var]
+
     def seconds(self, runs: int) -> tuple[float, float]:
         """The rough cost of a gradient, and of one option. Effort never depends on a clock."""
         raise NotImplementedError
@@ -50,8 +58,8 @@ class Kernel:
         return log_level(score)
 
 
-_value_and_gradient = jax.jit(lambda kernel, design: jax.value_and_grad(kernel.score)(design))
-_replaced = jax.jit(lambda kernel, design, i, options: kernel.replaced(design, i, options))
+_value_and_gradient = jax.jit(lambda kernel, table, design: jax.value_and_grad(kernel.reading(table).score)(design))
+_replaced = jax.jit(lambda kernel, table, *move: kernel.reading(table).replaced(*move))
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ class Objective:
 
     def score(self, design: np.ndarray) -> tuple[float, np.ndarray]:
         """The value in the criterion's own units, and its gradient."""
-        parts = [_value_and_gradient(kernel, design) for kernel in self.kernels]
+        parts = [_value_and_gradient(kernel, kernel.table(design), design) for kernel in self.kernels]
         value = sum(float(value) for value, _ in parts) / len(parts)
         if not np.isfinite(value):
             for kernel in self.kernels:
@@ -90,10 +98,16 @@ class Objective:
     def value(self, design: np.ndarray) -> float:
         return self.value_and_gradient(design)[0]
 
+    def scores(self, design: np.ndarray, i: int, options: np.ndarray) -> np.ndarray:
+        """In the criterion's own units, with run i replaced by each of the options."""
+        runs = np.concatenate([design, options])
+        scores = [np.asarray(_replaced(k, k.table(runs), design, i, options)) for k in self.kernels]
+        return np.mean(scores, axis=0)
+
     def replaced(self, design: np.ndarray, i: int, options: np.ndarray) -> np.ndarray:
-        scores = [np.asarray(_replaced(kernel, design, i, options)) for kernel in self.kernels]
-        return np.nan_to_num(self.kernels[0].level(np.mean(scores, axis=0))[0], nan=-np.inf)
+        return np.nan_to_num(self.kernels[0].level(self.scores(design, i, options))[0], nan=-np.inf)
 
     def seconds(self, runs: int) -> tuple[float, float]:
-        gradient, option = self.kernels[0].seconds(runs)
+        first = self.kernels[0]
+        gradient, option = first.reading(first.table(first.model.example[1][:0])).seconds(runs)
         return len(self.kernels) * (gradient + 1e-4), len(self.kernels) * (option + 5e-6)

@@ -15,10 +15,11 @@ def with_error(value: float, error: float, sign: str = "") -> str:
         return "none (singular)"
     if error <= 5e-7 * abs(value) or not error:
         return f"{value + 0.0:{sign}.6g}"
-    places = 1 - math.floor(math.log10(error))
+    places = min(1 - math.floor(math.log10(error)), 5 - math.floor(math.log10(abs(value) + error)))
     if not -3 < places < 10:
         return f"{value:{sign}.4g} ± {error:.1g}"
-    return f"{value:{sign}.{max(places, 0)}f} ± {error:.{max(places, 0)}f}"
+    places = max(places, 0)
+    return f"{value:{sign}.{places}f} ± {max(error, 10.0**-places):.{places}f}"
 
 
 def figure(value: float) -> str:

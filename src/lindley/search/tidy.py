@@ -44,21 +44,22 @@ def centres(space: Space, runs: np.ndarray, group: np.ndarray, weights: np.ndarr
 
 def shortened(objective: Objective, space: Space, design: np.ndarray, floor: float) -> np.ndarray:
     """With the fewest digits that keep the objective at `floor`."""
-    for digits in range(2, 14):
-        rounded = _rounded(space, design, digits)
+    # A time or a dose near zero may need significant digits of its own.
+    scales = local_scale(space, space.high + 0 * design), local_scale(space, design)
+    for digits, scale in product(range(2, 14), scales):
+        rounded = _rounded(space, design, digits - np.floor(np.log10(scale)).astype(int))
         allowed = floor - 1e-5 * (digits > 4)  # nobody can set a factor more finely than this
         if rounded is not None and objective.value(rounded) >= allowed:
             return rounded + 0.0
     return design
 
 
-def _rounded(space: Space, design: np.ndarray, digits: int) -> np.ndarray | None:
+def _rounded(space: Space, design: np.ndarray, decimals: np.ndarray) -> np.ndarray | None:
     free = np.flatnonzero(space.continuous)
-    decimals = digits - np.floor(np.log10(local_scale(space, design)[:, free])).astype(int)
 
     def snapped(i: int, nudges: np.ndarray) -> np.ndarray:
         options = np.tile(design[i], (len(nudges), 1))
-        for j, places, nudge in zip(free, decimals[i], nudges.T, strict=True):
+        for j, places, nudge in zip(free, decimals[i, free], nudges.T, strict=True):
             at_bound = (nudge == 0) & (design[i, j] in (space.low[j], space.high[j]))
             moved = [round(design[i, j].item() + k * 10.0**-places, places) for k in nudge.tolist()]
             options[:, j] = np.where(at_bound, design[i, j], moved)

@@ -1,12 +1,14 @@
 """How far the runs may slip, all at once, while the design keeps most of its efficiency."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Objective
 from lindley.study.space import Space
 
-_STEPS = np.geomspace(1e-4, 1, 40)  # of the way to a bound
+_STEPS = np.geomspace(1e-4, 1, 24)  # of the way to a bound
 _CORNERS = 24
 
 
@@ -14,6 +16,8 @@ def windows(
     criterion: Criterion, objective: Objective, space: Space, design: np.ndarray, efficiency: float
 ) -> np.ndarray:
     """(2, runs, factors): the ends of each window. At any end, one run alone loses the same."""
+    if objective.noise > 1e-6:  # its blocks are samples, and two will do
+        objective = replace(objective, kernels=objective.kernels[:2])
     best, rng = objective.score(design)[0], criterion.settings.rng("windows")
     distinct, first, group = np.unique(design, axis=0, return_index=True, return_inverse=True)
     bounds = np.stack([space.low, space.high])[:, None]
@@ -23,7 +27,7 @@ def windows(
         options = np.tile(distinct[k], (2 * len(_STEPS) + 1, 1))
         options[1:, j] = places[:, :, k, j].ravel()
         levels = objective.replaced(design, first[k], options)
-        losses[:, :, k, j] = (levels[0] - levels[1:]).reshape(-1, 2)
+        losses[:, :, k, j] = np.where(space.allows(options), levels[0] - levels, np.inf)[1:].reshape(-1, 2)
     losses = np.maximum.accumulate(np.maximum(losses, 1e-12), axis=0)
 
     def ends(allowed: float) -> np.ndarray:

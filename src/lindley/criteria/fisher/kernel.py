@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +37,10 @@ class Information(Kernel):
             self.model, self.theta, jnp.where(runs == 0, runs + self.zero, runs)
         )
         return self._turned(rows)
+
+    def table(self, runs: np.ndarray) -> Any:
+        shifted = np.where(runs == 0, float(self.zero), runs)
+        return self.model.tabulate(np.asarray(self.theta), shifted, True)
 
     def _turned(self, rows: Array) -> Array:
         return (rows.reshape(len(rows), -1, rows.shape[-1]) @ self.basis).reshape(rows.shape)

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from numbers import Real
 from typing import Any
 
 from lindley.errors import InputError
@@ -21,7 +22,7 @@ class Control:
     """Loops poll `expired` and return their best so far; `report` feeds a progress bar."""
 
     def __init__(self, time_limit: float | None = None, progress: Progress | None = None) -> None:
-        if time_limit is not None and not time_limit > 0:
+        if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) > 0):
             raise InputError(
                 f"The time limit must be a positive number of seconds, not {time_limit}."
             )

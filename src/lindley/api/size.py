@@ -80,7 +80,7 @@ def size(
             )
             raise NoAnswer(
                 f"{most} runs, the most allowed, do not reach {goal}: they give "
-                f"{reached or format(designs[-1].value, '.4g')}. Lower the goal, or allow more runs."
+                f"{reached or format(designs[-1].value, '.4g')}. Lower the goal, or allow more."
             )
         return result
 

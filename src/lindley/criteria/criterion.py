@@ -13,7 +13,7 @@ from lindley.study.study import Study
 
 
 class Criterion:
-    """Its constructor refuses a study to which it does not apply. Designs hold the new runs only."""
+    """Its constructor refuses a study to which it does not apply. Designs hold only new runs."""
 
     name: str
     label: ClassVar[str]  # what the value is, for people

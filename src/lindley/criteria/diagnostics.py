@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lindley.criteria.criterion import Criterion
-from lindley.criteria.fisher.rows import Directions, NoDerivative, is_constant, root
+from lindley.criteria.fisher.rows import Directions, NoDerivative, is_constant, joined, root
 from lindley.numerics.rules import Atoms, sampled_atoms
 from lindley.study.marginals import Guess
 from lindley.study.study import Study
@@ -67,10 +67,10 @@ def diagnose(criterion: Criterion, runs: np.ndarray, shares: np.ndarray) -> Diag
         return np.where(split.hides(slopes), np.inf, ((slopes @ split.basis) ** 2).sum(axis=2))
 
     curvature, prior_sds = _prior_root(criterion)
-    joined = np.linalg.qr(np.concatenate([upper, curvature + 0 * upper], axis=1), mode="r")
-    upper = np.linalg.qr(np.concatenate([upper, earlier * active[:, None]], axis=1), mode="r")
+    posterior = joined(upper, curvature + 0 * upper)
+    upper = joined(upper, earlier * active[:, None])
     data = Directions.of(upper, model.precision)
-    alone, together = variances(data), variances(Directions.of(joined, 1e-15))
+    alone, together = variances(data), variances(Directions.of(posterior, 1e-15))
     before = np.sqrt(variances(Directions.of(curvature + 0 * upper, 1e-15)))
     precisions, unidentified = [], []
     for j in np.flatnonzero(shown.any(axis=0)):
@@ -86,7 +86,9 @@ def diagnose(criterion: Criterion, runs: np.ndarray, shares: np.ndarray) -> Diag
         np.arange(size) < data.rank[:, None]
     )
     conditions = [
-        np.linalg.cond(one[:, on]) ** 2 for one, on in zip(joined, active, strict=True) if on.any()
+        np.linalg.cond(one[:, on]) ** 2
+        for one, on in zip(posterior, active, strict=True)
+        if on.any()
     ]
     return Diagnostics(
         rank=full - int(lost),

@@ -44,8 +44,8 @@ class Entropy(Shannon):
             if np.ptp(family.frozen().entropy(), axis=1).max() > 1e-9:
                 raise InputError(
                     "Maximum entropy sampling needs noise whose entropy is the same at every run, "
-                    f"but that of {name} changes with the factors: it would seek the noisiest runs. "
-                    "Use the criterion shannon, which allows for this."
+                    f"but that of {name} changes with the factors: it would seek the noisiest "
+                    "runs. Use the criterion shannon, which allows for this."
                 )
 
     def assess(self, design: np.ndarray) -> Estimate:

@@ -58,7 +58,9 @@ class Kernel:
         return log_level(score)
 
 
-_value_and_gradient = jax.jit(lambda kernel, table, design: jax.value_and_grad(kernel.reading(table).score)(design))
+_value_and_gradient = jax.jit(
+    lambda kernel, table, design: jax.value_and_grad(kernel.reading(table).score)(design)
+)
 _replaced = jax.jit(lambda kernel, table, *move: kernel.reading(table).replaced(*move))
 
 
@@ -78,14 +80,16 @@ class Objective:
 
     def score(self, design: np.ndarray) -> tuple[float, np.ndarray]:
         """The value in the criterion's own units, and its gradient."""
-        parts = [_value_and_gradient(kernel, kernel.table(design), design) for kernel in self.kernels]
+        parts = [
+            _value_and_gradient(kernel, kernel.table(design), design) for kernel in self.kernels
+        ]
         value = sum(float(value) for value, _ in parts) / len(parts)
         if not np.isfinite(value):
             for kernel in self.kernels:
                 kernel.model(
                     np.asarray(kernel.theta), design
                 )  # names the cause, if it is the model
-        return value, sum(np.asarray(gradient) for _, gradient in parts) / len(parts)
+        return value, np.mean([np.asarray(gradient) for _, gradient in parts], axis=0)
 
     def value_and_gradient(self, design: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self.score(design)

@@ -84,7 +84,7 @@ def gauss_size(prior: Prior, nodes: int) -> float:
 
 
 def gauss_atoms(prior: Prior, nodes: int) -> Atoms:
-    """Legendre nodes for uniform priors, Hermite for the others, and every value of discrete ones."""
+    """Legendre nodes for uniform priors, every value of discrete ones, otherwise Hermite."""
     z, weights = product(prior.nodes(nodes))
     # Nodes this light add nothing, and lie so far out that models overflow there.
     kept = (weights > 1e-13) | is_finite(prior)

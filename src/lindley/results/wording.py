@@ -58,7 +58,8 @@ def answer(result: Design) -> Iterator[Block]:
         yield f"With all runs anywhere in their windows, it keeps {kept} of its efficiency."
     if rounded := result.rounded:
         yield runs_table(rounded, "Rounded")
-        yield f"Their value is {valued(rounded)}; efficiency at least {percent(rounded.efficiency_bound, True)}."
+        bound = percent(rounded.efficiency_bound, floor=True)
+        yield f"Their value is {valued(rounded)}; efficiency at least {bound}."
     if ties:
         yield from _ties(result)
 
@@ -141,8 +142,8 @@ def diagnosis(result: Design) -> Iterator[Block]:
     )
     yield (
         f"The information has rank {found.rank} of {found.size}, with eigenvalues from "
-        f"{figure(found.eigenvalues[-1])} to {figure(found.eigenvalues[0])}. The posterior precision "
-        f"has condition number {found.condition_number:.3g}."
+        f"{figure(found.eigenvalues[-1])} to {figure(found.eigenvalues[0])}. The posterior "
+        f"precision has condition number {found.condition_number:.3g}."
     )
     if found.unidentified:
         yield f"The data alone cannot estimate: {', '.join(found.unidentified)}."

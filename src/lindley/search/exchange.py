@@ -39,10 +39,8 @@ def options_for(
 
 def _along_one_factor(space: Space, run: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     size = len(run)
-    listed = max(
-        (len(f.levels) for f in space.factors.values() if isinstance(f, Levels)), default=0
-    )
-    count = min(max(listed, 4 * space.continuous.any()), 16)
+    listed = [len(f.levels) for f in space.factors.values() if isinstance(f, Levels)]
+    count = min(max([*listed, 4 * bool(space.continuous.any())]), 16)
     steps = (np.arange(count)[:, None] + rng.random(size)) / count
     steps[0, space.continuous], steps[-1, space.continuous] = 0, 1
     values = box_runs(space, steps)
@@ -70,7 +68,7 @@ def sweep(
     rng: np.random.Generator,
     control: Control,
 ) -> tuple[np.ndarray, float, int]:
-    """Give up to `most` runs their best option. Returns the design, its rise, and the runs tried."""
+    """Give up to `most` runs their best option. Returns the design, its rise and the tries."""
     design, rise, tried, settled = design.copy(), 0.0, 0, set()
     for i in rng.permutation(len(design)):
         if control.expired or tried >= most:

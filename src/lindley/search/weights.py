@@ -105,7 +105,7 @@ class Weigher:
     def inspect(
         self, points: np.ndarray, weights: np.ndarray, count: int
     ) -> tuple[float, float, np.ndarray]:
-        """The value, a ceiling on all values by concavity, and the runs that would raise it most."""
+        """The value, a ceiling on all values by concavity, and the runs that most raise it."""
         rows = self.kernel.rows(points)
         value, slope = self._score(rows, weights)
         own = self._pull(rows, slope)

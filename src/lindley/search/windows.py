@@ -27,7 +27,8 @@ def windows(
         options = np.tile(distinct[k], (2 * len(_STEPS) + 1, 1))
         options[1:, j] = places[:, :, k, j].ravel()
         levels = objective.replaced(design, first[k], options)
-        losses[:, :, k, j] = np.where(space.allows(options), levels[0] - levels, np.inf)[1:].reshape(-1, 2)
+        lost = np.where(space.allows(options), levels[0] - levels, np.inf)
+        losses[:, :, k, j] = lost[1:].reshape(-1, 2)
     losses = np.maximum.accumulate(np.maximum(losses, 1e-12), axis=0)
 
     def ends(allowed: float) -> np.ndarray:
@@ -47,16 +48,9 @@ def windows(
 
     def keeps(allowed: float) -> bool:
         low, high = ends(allowed)
-        return all(
-            (
-                criterion.efficiency(
-                    objective.score(np.where(side[group.ravel()], high, low))[0], best
-                )
-                or 0
-            )
-            >= efficiency
-            for side in sides
-        )
+        slipped = (low + side[group.ravel()] * (high - low) for side in sides)
+        scores = (objective.score(corner)[0] for corner in slipped)
+        return all((criterion.efficiency(score, best) or 0) >= efficiency for score in scores)
 
     safe, unsafe = 1e-9, 10.0
     for _ in range(12):

@@ -1,4 +1,4 @@
-"""One piece of arithmetic serves NumPy, which needs no compilation, and JAX, which has gradients."""
+"""The same arithmetic serves NumPy, which needs no compilation, and JAX, which has gradients."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

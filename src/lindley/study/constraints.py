@@ -61,7 +61,7 @@ class Constraint(RunFunction):
 
     def holds(self, runs: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
         margins = self.margins(runs)
-        return (np.where(self.equalities, -abs(margins), margins) >= -tolerance).all(axis=1)
+        return np.where(self.equalities, -abs(margins), margins).min(axis=1) >= -tolerance
 
     def _all_of(self, node: ast.expr) -> Iterator[tuple[Callable[..., np.ndarray], bool]]:
         match node:

@@ -10,7 +10,7 @@ def dependence(function: Callable[..., Any], arguments: Sequence[Any], position:
     """A bool for each output, in the outputs' structure. False is certain; True is cautious."""
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     reached = _reach(program.jaxpr, [i == position for i in range(len(arguments))])
-    return jax.tree.structure(shapes).unflatten(reached)
+    return jax.tree.unflatten(jax.tree.structure(shapes), reached)
 
 
 def _reach(program: Any, sources: list[bool]) -> list[bool]:

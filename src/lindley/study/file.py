@@ -73,7 +73,7 @@ class StudyFile(ModelSections):
     title: str = ""
     factors: dict[str, FactorSection] = Field(description="What is set in each run")
     rivals: dict[str, RivalSection] = Field({}, description="Models to be told apart")
-    design: DesignSection = DesignSection()
+    design: DesignSection = DesignSection.model_validate({})
 
 
 def load(path: str | Path) -> Study:

@@ -49,10 +49,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.Pow: _power, ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Not: lambda x: 1.0 * (x == 0),
+    ast.Pow: _power, ast.USub: operator.neg, ast.UAdd: operator.pos,
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
-    ast.Eq: operator.eq, ast.NotEq: operator.ne,
-    ast.And: lambda a, b: 1.0 * ((a != 0) & (b != 0)), ast.Or: lambda a, b: 1.0 * ((a != 0) | (b != 0)),
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Not: lambda x: 1.0 * (x == 0),
+    ast.And: lambda a, b: 1.0 * ((a != 0) & (b != 0)),
+    ast.Or: lambda a, b: 1.0 * ((a != 0) | (b != 0)),
 }  # fmt: skip
 _NODES = (
     ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call, ast.keyword, ast.Name,

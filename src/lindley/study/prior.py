@@ -153,7 +153,7 @@ def _from_scipy(given: Any) -> m.Marginal:
                 "A discrete prior can have 100,000 values at most. Use a continuous one."
             )
         values = kind.xk + low - kind.xk[0] if hasattr(kind, "xk") else np.arange(low, high + 1)
-        return m.Discrete(values, given.pmf(values))
+        return m.Discrete(list(values), given.pmf(values))
     name = getattr(kind, "name", "")
     if name == "norm" and given.std() > 0:
         return m.Gaussian(float(given.mean()), float(given.std()))

@@ -18,7 +18,7 @@ from lindley.study.prior import Prior
 
 @dataclass(frozen=True)
 class Rival:
-    """One of the models that may be true. It also sees the study's own parameters and quantities."""
+    """A model that may be true. It also sees the study's own parameters and quantities."""
 
     parameters: Mapping[Any, Any] = field(default_factory=dict)
     model: Any = None
@@ -68,7 +68,9 @@ class RivalModels(Model):
 
     def _parts(self, theta: np.ndarray) -> Iterator[tuple[Model, np.ndarray]]:
         """Each rival's parameters. Where it is not the true one they repeat, to save it work."""
-        for index, (own, columns) in enumerate(zip(self.models.values(), self.columns, strict=True)):
+        for index, (own, columns) in enumerate(
+            zip(self.models.values(), self.columns, strict=True)
+        ):
             true = theta[:, 0] == index
             yield own, np.where(true[:, None], theta, theta[true.argmax()])[:, columns]
 

@@ -144,7 +144,9 @@ class Study:
         )
         prior, known = self._read(parameters)
         if ode := own.ode or self.ode:
-            return prior, ode_model(ode, self.factors, prior, known, FormulaModel, quantities, responses)
+            return prior, ode_model(
+                ode, self.factors, prior, known, FormulaModel, quantities, responses
+            )
         return prior, FormulaModel(self.factors, prior.names, known).define(quantities, responses)
 
     def _read(self, parameters: Mapping[Any, Any]) -> tuple[Prior, dict[str, float]]:
@@ -160,7 +162,7 @@ class Study:
                 )
             if not str(name).isidentifier():
                 raise InputError(
-                    f"'{name}' cannot be a name. Use letters, digits and underscores, a letter first."
+                    f"'{name}' cannot be a name. Use a letter, then letters, digits or underscores."
                 )
         return prior, known
 

@@ -1,4 +1,4 @@
-"""`quadratic(b, x1, x2)` in a formula stands for a polynomial, each term with its own coefficient."""
+"""`quadratic(b, x1, x2)` in a formula stands for a polynomial, with a coefficient for each term."""
 
 import re
 from collections.abc import Mapping

@@ -12,6 +12,7 @@ from lindley.criteria.fisher.rows import (
     NEAR_ZERO,
     Directions,
     is_constant,
+    joined,
     needs_limit,
     root,
 )
@@ -127,11 +128,12 @@ class FisherCriterion(Criterion):
         theta, focus = atoms.theta, self.focus(atoms.theta, REPLICATES)
         done = root(self.model, theta, self.study.done)
         basis, offset, ridge = np.eye(self.size) + 0 * done, np.zeros(len(theta)), 0.0
+        whole = False  # the determinant of all the information needs no focus
         if self.measure.whitened:
             split = self._typical(atoms, pool, done, focus)
             basis, ridge = split.basis, _RIDGE
             if isinstance(self.measure, measures.Determinant) and not self.study.goal:
-                focus, offset = None, split.log_det
+                offset, whole = split.log_det, True
         return Information(
             model=self.model,
             measure=self.measure,
@@ -139,7 +141,7 @@ class FisherCriterion(Criterion):
             weights=atoms.weights,
             basis=basis,
             base=(done @ basis).mT @ (done @ basis) + ridge * np.eye(self.size),
-            focus=None if focus is None else focus @ basis,
+            focus=None if whole else focus @ basis,
             offset=offset,
             zero=np.float64(NEAR_ZERO * needs_limit(self.model, theta, pool)),
         )
@@ -150,7 +152,7 @@ class FisherCriterion(Criterion):
         """The information of an average run. If that is singular, so is every design's."""
         for some in (pool[: max(64, 4 * self.size)], pool):
             upper = root(self.model, atoms.theta, some, 1 / len(some))
-            both = np.linalg.qr(np.concatenate([upper, done], axis=1), mode="r")
+            both = joined(upper, done)
             split = Directions.of(both, self.model.precision)
             hidden = split.hides(focus)
             if atoms.weights @ hidden.any(axis=1) <= RARE:
@@ -187,14 +189,14 @@ class FisherCriterion(Criterion):
         kernel = self.information(atoms, pool)
         if runs < self.size and self.measure.whitened and not (self.study.goal or self.with_prior):
             self._require_runs(kernel.blocks(16)[0], pool, runs)
-        return kernel.objective(block, rough and self.information(rough, pool))
+        return kernel.objective(block, self.information(rough, pool) if rough else None)
 
     def _require_runs(self, kernel: Information, pool: np.ndarray, runs: int) -> None:
         each = np.linalg.matrix_rank(kernel.rows(pool[:64]), rtol=1e-9).max()
         known = np.linalg.matrix_rank(kernel.base, tol=100 * _RIDGE).max()
         if runs < (needed := -((known - self.size) // max(each, 1))):
             raise NoAnswer(
-                f"At least {needed} runs are needed to estimate {self.size} parameters, not {runs}. "
+                f"{self.size} parameters need at least {needed} runs, not {runs}. "
                 "Ask for more, or use the criterion shannon, which lets the prior fill the gap."
             )
 

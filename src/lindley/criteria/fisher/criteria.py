@@ -8,11 +8,7 @@ import numpy as np
 from lindley.criteria.base import Settings
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.base import FisherCriterion
-from lindley.criteria.fisher.rows import (
-    Directions,
-    prediction_rows,
-    root,
-)
+from lindley.criteria.fisher.rows import Directions, joined, prediction_rows, root
 from lindley.errors import InputError
 from lindley.study.sampling import uniform_runs
 from lindley.study.study import Study
@@ -26,7 +22,7 @@ class D(FisherCriterion):
         self.measure = measures.Determinant(len(self.wanted))
         if study.goal:
             slopes = study.goal.slopes((self.point or self.atoms(8, "probe")).theta)
-            square = np.linalg.qr(np.concatenate([slopes.mT, 0 * slopes @ slopes.mT], axis=1), "r")
+            square = joined(slopes.mT, 0 * slopes @ slopes.mT)
             if Directions.of(square, 1e-13).rank.max() < len(self.wanted):
                 raise InputError(
                     "Under D, each target must vary smoothly, and apart from the others. "

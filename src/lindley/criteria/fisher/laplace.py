@@ -6,7 +6,7 @@ from lindley.criteria.base import Settings
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.kernel import Information
-from lindley.criteria.fisher.rows import NEAR_ZERO, needs_limit, root
+from lindley.criteria.fisher.rows import NEAR_ZERO, joined, needs_limit, root
 from lindley.numerics.rules import Atoms
 from lindley.study.families import Normal
 from lindley.study.study import Study
@@ -40,7 +40,7 @@ def is_linear(study: Study, runs: np.ndarray) -> bool:
 def _whitening(upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverse root of I + R'R, and half its log determinant."""
     prior = np.broadcast_to(np.eye(upper.shape[-1]), (len(upper), *[upper.shape[-1]] * 2))
-    both = np.linalg.qr(np.concatenate([upper, prior], axis=1), mode="r")
+    both = joined(upper, prior)
     return np.linalg.inv(both), np.log(abs(both.diagonal(axis1=1, axis2=2))).sum(axis=1)
 
 

@@ -98,6 +98,11 @@ def needs_limit(model: Model, theta: np.ndarray, runs: np.ndarray) -> bool:
     return not np.isfinite(rows).all()
 
 
+def joined(*roots: np.ndarray) -> Array:
+    """The triangular root of the sum of the matrices R'R, for each draw."""
+    return np.linalg.qr(np.concatenate(roots, axis=1), mode="r")
+
+
 def root(
     model: Model,
     theta: np.ndarray,
@@ -112,7 +117,7 @@ def root(
     upper = np.zeros((draws, size, size))
     for part, rows in in_chunks(model, theta, runs, kind):
         scaled = (rows * roots[part, None, None]).reshape(draws, -1, size)
-        upper = np.linalg.qr(np.concatenate([scaled, upper], axis=1), mode="r")
+        upper = joined(scaled, upper)
     return upper
 
 

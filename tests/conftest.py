@@ -1,0 +1,49 @@
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import lindley as ly
+from lindley.cli import main
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    """The command's compilation cache must not be the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def example():
+    return lambda name: ly.load(EXAMPLES / f"{name}.toml")
+
+
+@pytest.fixture
+def command(capsys, monkeypatch):
+    """Run `lindley` in this process."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["lindley", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        answer = json.loads(out) if "--json" in arguments and out else None
+        return SimpleNamespace(status=stop.value.code or 0, out=out, err=err, json=answer)
+
+    return run

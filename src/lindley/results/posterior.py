@@ -143,6 +143,13 @@ class Posterior(Result):
         }
 
     def blocks(self) -> list[Block]:
+        return [*self.warnings(), *self.findings()]
+
+    def warnings(self) -> list[Block]:
+        heading = ["The data contradict the model."] * bool(self.contradictions)
+        return [*heading, *self.contradictions]
+
+    def findings(self) -> list[Block]:
         counted = f"Used {_rows(self.used)} of data"
         counted += f" ({self.partial:,} with only some of the responses)" * bool(self.partial)
         counted += f"; skipped {_rows(self.skipped)} with no response" * bool(self.skipped)
@@ -153,8 +160,7 @@ class Posterior(Result):
             Table("Probability of each model", ["model", "prior", "posterior"], chances),
             Table("Before and after the data", header, rows),
         ]
-        warnings = ["The data contradict the model."] * bool(self.contradictions)
-        return [*warnings, *self.contradictions, f"{counted}.", *(t for t in tables if t.rows)]
+        return [f"{counted}.", *(t for t in tables if t.rows)]
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)

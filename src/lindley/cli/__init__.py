@@ -5,6 +5,7 @@ import sys
 import typer
 
 from lindley.cli.design import compare, design, evaluate, size
+from lindley.cli.new import new
 from lindley.cli.next import next
 from lindley.cli.select import select
 from lindley.errors import LindleyError
@@ -26,6 +27,7 @@ def options() -> None:
 for command in (design, evaluate, compare, next, size):
     app.command()(command)
 app.command()(select)
+app.command()(new)
 
 
 def main() -> None:

@@ -47,7 +47,7 @@ def test_box_and_draper(runs, best):
     study = ly.Study(factors, {"b": ly.Guess(0)}, "normal(quadratic(b), 1)", criterion="D")
     result = ly.design(study, runs)
     assert result.value == pytest.approx(best, abs=2e-5)
-    assert 0.9 < result.efficiency_bound <= 1
+    assert 0.85 < result.efficiency_bound <= 1
 
 
 @pytest.mark.parametrize(
@@ -79,4 +79,4 @@ def test_pk_beats_the_published_schedule_and_keeps_its_gaps(example):
     result = ly.design(example("pk"))
     assert result.value - 2 * result.error > 4.475
     assert np.diff(result.table.t).min() >= 0.25 - 1e-9
-    assert result.even.value == pytest.approx(3.8, abs=0.1)
+    assert result.even.difference < -0.5

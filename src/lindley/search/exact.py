@@ -80,7 +80,7 @@ def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:
         return tried[runs][0]
 
     # The value rises with the number of runs until only poor, cheap ones can be afforded.
-    best = low
+    best, fewest, most = low, low, high
     while high - low > max(1, low // 25) and not criterion.settings.control.expired:
         upward = high / best > best / low
         probe = round(best * ((high if upward else low) / best) ** 0.4)
@@ -92,8 +92,11 @@ def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:
             low, high, best = (best, high, probe) if upward else (low, best, probe)
         else:
             low, high = (low, probe) if upward else (probe, high)
-    if high > low:
-        best = max((best, low, high), key=worth)
+    while high > low and not criterion.settings.control.expired:  # whole runs make it jagged
+        near = [n for n in (best, best - 1, best + 1, low, high) if fewest <= n <= most]
+        before, best = best, max(near, key=worth)
+        if best == before or best > 25:
+            break
     return optimise(criterion, space, pool, best, tried.get(best, (0, []))[1])
 
 

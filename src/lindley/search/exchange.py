@@ -1,12 +1,16 @@
 """Moves that a gradient cannot make: put one run somewhere else."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from lindley.control import Control
 from lindley.criteria.objective import Objective
 from lindley.study.factors import Levels
-from lindley.study.sampling import box_runs, distances, project
+from lindley.study.sampling import box_runs, distances, place, project
 from lindley.study.space import Space, row_keys
+
+_PAYERS = 8  # the runs that are asked, at each step, what they could save
 
 
 def options_for(
@@ -83,3 +87,35 @@ def sweep(
         else:
             settled.add(design[i].tobytes())  # its replicates would fare no better
     return design, rise, tried
+
+
+def afford(
+    objective: Objective,
+    space: Space,
+    design: np.ndarray,
+    pool: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    kept: np.ndarray,
+) -> np.ndarray:
+    """Bring a design within the budget by the moves that lose least for what they save.
+
+    One exchange cannot make a run dearer once the budget is spent; the `kept` runs do so here.
+    """
+    design, unpriced = design.copy(), replace(space, budget=None)
+    for _ in range(4 * len(kept) + 2):
+        costs = space.costs(design)
+        if (excess := costs.sum() - (space.budget or np.inf)) <= 0:
+            break
+        moves = []
+        for i in rng.permutation(np.setdiff1d(np.arange(len(design)), kept))[:_PAYERS]:
+            options = options_for(unpriced, design, i, pool, count, rng)
+            if len(options := options[space.costs(options) < costs[i]]):
+                saved = np.minimum(costs[i] - space.costs(options), excess)
+                rates = scored_options(objective, design, i, options, count) / saved
+                moves.append((rates.max(), i, options[rates.argmax()]))
+        if not moves:
+            break
+        _, i, cheaper = max(moves, key=lambda move: move[0])
+        design[i] = cheaper
+    return place(space, design, pool)

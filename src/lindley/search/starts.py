@@ -10,7 +10,7 @@ from lindley.control import Control
 from lindley.criteria.base import Settings
 from lindley.criteria.fisher.kernel import Information
 from lindley.criteria.objective import Objective
-from lindley.search.exchange import options_for, scored_options, sweep
+from lindley.search.exchange import afford, options_for, scored_options, sweep
 from lindley.search.polish import polish
 from lindley.search.swaps import Swaps, can_swap
 from lindley.search.tabu import tabu_exchange
@@ -69,7 +69,9 @@ class Search:
 
     @property
     def _enough(self) -> int:
-        """How many fresh starts must agree on the best. Larger designs have more local optima."""
+        """How many fresh starts must agree on the best. Budgets and factors add local optima."""
+        if self.space.budget and self.space.cost:
+            return 12
         return 3 if len(self.space.factors) == 1 else 5
 
     def start(self, task: tuple[int, np.ndarray | None, bool]) -> Found:
@@ -133,10 +135,14 @@ class Search:
     ) -> np.ndarray:
         """Move a few runs to good places elsewhere, though it costs something for now."""
         design, count = design.copy(), self._options(objective)
-        for i in rng.permutation(self.runs)[: rng.integers(1, 2 + self.runs // 5)]:
-            if len(options := options_for(self.space, design, i, self.pool, count, rng)):
+        moving = rng.permutation(self.runs)[: rng.integers(1, 2 + self.runs // 5)]
+        unpriced = replace(self.space, budget=None)
+        for i in moving:
+            if len(options := options_for(unpriced, design, i, self.pool, count, rng)):
                 ranked = np.argsort(-scored_options(objective, design, i, options, count))
                 design[i] = options[rng.choice(ranked[: 1 + len(ranked) // 3])]
+        if self.space.budget:
+            return afford(objective, self.space, design, self.pool, count, rng, moving)
         return design
 
     @cached_property

@@ -1,16 +1,13 @@
 """`lindley select`: the standard matrices, a proof, a large network, and a trial on ozone."""
 
-import json
-import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from timing import Timed, command
 
 import lindley as ly
 from lindley.control import Control
@@ -32,21 +29,15 @@ PUBLISHED = [
 RANDOM_SUBSETS = 200
 
 
-def rows(shared: Path) -> Iterable[Row]:
-    yield from matrices(shared / "data")
+def rows(shared: Path | None) -> Iterable[Row]:
     yield large_network()
-    yield from ozone(shared / "data" / "ozone2_daily.csv")
+    if shared:
+        yield from matrices(shared / "data")
+        yield from ozone(shared / "data" / "ozone2_daily.csv")
 
 
-def select(*arguments: object) -> tuple[dict[str, Any], float, float]:
-    """The whole command's answer, CPU seconds and peak megabytes."""
-    command = [sys.executable, "-c", "from lindley.cli import main; main()", "select", "--json"]
-    with subprocess.Popen([*command, *map(str, arguments)], stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        answer = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    unit = 1e6 if sys.platform == "darwin" else 1e3
-    return answer, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / unit
+def select(*arguments: object) -> Timed:
+    return command("select", "--json", *arguments)
 
 
 def matrices(data: Path) -> Iterable[Row]:

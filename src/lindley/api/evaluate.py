@@ -18,6 +18,7 @@ from lindley.results.design import Contrast, Design
 from lindley.search.approximate import apportion, efficiency_bound
 from lindley.search.exact import objective_near
 from lindley.search.windows import windows as find_windows
+from lindley.search.zoom import thinned
 from lindley.study.factors import is_number
 from lindley.study.sampling import pool_of_runs
 from lindley.study.space import read_runs
@@ -141,11 +142,15 @@ def contrast(criterion: Criterion, result: Any, reference: Any) -> Contrast:
 
 
 def allowed_runs(criterion: Criterion) -> np.ndarray:
-    return pool_of_runs(criterion.study.space, criterion.settings.rng("pool"))
+    study, settings = criterion.study, criterion.settings
+    pool = pool_of_runs(study.space, settings.rng("pool"))
+    return pool if criterion.model.smooth else thinned(study, pool, settings.effort)
 
 
 def with_bound(result: Design, criterion: Criterion, pool: np.ndarray | None = None) -> Design:
     fisher = isinstance(criterion, FisherCriterion)
+    if not criterion.model.smooth:  # a bound would call the simulator at every run allowed
+        return result
     if criterion.settings.control.expired or not (fisher or result.method == "closed form"):
         return result
     if not np.isfinite(result.value) or (result.value == 0 and result.unidentified):
@@ -161,6 +166,8 @@ def check_windows(criterion: Criterion, efficiency: float | None, weighted: bool
         return
     if not (is_number(efficiency) and 0 < efficiency < 1):
         raise InputError(f"Give windows the efficiency to keep, such as 0.95, not {efficiency}.")
+    if not criterion.model.smooth:
+        raise InputError("Windows take too many calls for a simulator. Use compare on a few slips.")
     if (
         weighted
         or not criterion.study.space.continuous.any()

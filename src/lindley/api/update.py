@@ -17,23 +17,34 @@ from lindley.numerics.rules import gauss_atoms, sampled_atoms
 from lindley.posterior.belief import Stratum, log_masses, pooled
 from lindley.posterior.checks import contradictions
 from lindley.posterior.data import read_data
-from lindley.posterior.sampling import sample_posterior
+from lindley.posterior.emulation import posterior_of
 from lindley.results.posterior import Next, Posterior, Summary
 from lindley.study.arrays import precise
 from lindley.study.gaussians import effective_count
 from lindley.study.history import History
 from lindley.study.study import Study
+from lindley.workers import Workers, spread_over
 
 
 def update(
-    study: Study | str | Path, data: Source, *, seed: int = 0, progress: Progress | None = None
+    study: Study | str | Path,
+    data: Source,
+    *,
+    seed: int = 0,
+    progress: Progress | None = None,
+    workers: Workers = None,
 ) -> Posterior:
     """The posterior after `data`: a table with a column for each factor and each response."""
     # Half a posterior is no answer, so there is no time limit, and Ctrl-C stops at once.
     study, settings = posed(study), Settings(seed, control=Control(progress=progress))
-    with precise(), threadpool_limits(1, "blas"):
+    with (
+        precise(),
+        threadpool_limits(1, "blas"),
+        spread_over(workers) as mapper,
+        settings.control.in_charge(mapper),
+    ):
         history = History.of(study) + read_data(study, data)
-        return summarise(study, history, sample_posterior(history, settings), settings)
+        return summarise(study, history, posterior_of(history, settings), settings)
 
 
 def next(
@@ -49,7 +60,8 @@ def next(
     """Update on `data`, then design under the posterior. The other arguments are `design`'s."""
     study = posed(study, runs=runs, criterion=criterion, targets=targets, local=local)
     study = study if study.runs or study.budget else study.asking(runs=1)
-    posterior = update(study, data, seed=options.get("seed", 0), progress=options.get("progress"))
+    shared = {name: options[name] for name in ("seed", "progress", "workers") if name in options}
+    posterior = update(study, data, **shared)
     found = design(posterior.study, **options)
     if found.unit == "nats":
         # This covered what smoothing did to a gain, in trials against exact posteriors.

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lindley.criteria.criterion import Criterion
+from lindley.criteria.emulation import for_search
 from lindley.criteria.objective import Objective
 from lindley.errors import InputError
 from lindley.search.starts import Search
 from lindley.search.tidy import tidy
+from lindley.search.zoom import Zoom
 from lindley.study.space import Space
 from lindley.study.study import MAX_RUNS
 
@@ -31,14 +33,14 @@ def optimise(
     runs: int,
     seeds: Sequence[np.ndarray] = (),
 ) -> Optima:
-    settings = criterion.settings
+    settings, criterion = criterion.settings, for_search(criterion, pool, runs)
+    kind = Search if criterion.model.smooth else Zoom
 
     def search(objective: Objective, starts: Sequence[np.ndarray], share: float = 1) -> Optima:
         effort = objective.effort * settings.effort * share
-        found = Search(objective, space, pool, runs, settings, effort).best(starts)
-        return Optima(
-            [tidy(objective, space, found[0].design), *(f.design for f in found[1:])], objective
-        )
+        found = kind(objective, space, pool, runs, settings, effort).best(starts)
+        best, *others = (one.design for one in found)
+        return Optima([best if kind is Zoom else tidy(objective, space, best), *others], objective)
 
     first = search(criterion.objective(pool, runs), seeds)
     if settings.control.expired or not (

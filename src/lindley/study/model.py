@@ -44,6 +44,11 @@ class Model:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self.key == other.key
 
+    @property
+    def slow(self) -> bool:
+        """Whether each value takes a call to a simulator."""
+        return not self.smooth and self.cost > 1e-4
+
     def run(self, names: dict[str, Any]) -> Data:
         """The responses of one run, given the parameters and factors by name."""
         raise NotImplementedError
@@ -102,7 +107,9 @@ class Model:
 
     def __call__(self, theta: np.ndarray, runs: np.ndarray) -> Data:
         """The prediction in NumPy. One that is not a distribution is an error that says where."""
-        data = self.compute(theta, runs)
+        return self.check(self.compute(theta, runs), theta, runs)
+
+    def check(self, data: Data, theta: np.ndarray, runs: np.ndarray) -> Data:
         for name, family in zip(self.responses, data, strict=True):
             for rule, values, valid in family.rules():
                 if not valid.all():
@@ -219,10 +226,17 @@ def as_responses(returned: Any) -> dict[str, Family]:
 
 class FunctionModel(Model):
     def define(self, function: Callable[..., Any]) -> "FunctionModel":
-        """Raises whatever the function raises when JAX traces it."""
-        self.reads = set(asked_for(function, [*self.factors, *self.unknown, *self.known], "The model"))
+        """Raises whatever the function raises when JAX traces and differentiates it."""
+        self.reads = set(
+            asked_for(function, [*self.factors, *self.unknown, *self.known], "The model")
+        )
         self.function = by_name(function, self.reads, "The model")
-        jax.eval_shape(self.predict, *self.example)
+
+        def total(theta: Array, runs: Array) -> Array:
+            return sum(field.sum() for field in jax.tree.leaves(self.predict(theta, runs)))
+
+        # A callback or an open-ended loop can be traced, but has no gradient.
+        jax.eval_shape(jax.grad(total, (0, 1)), *self.example)
         return self
 
     def run(self, names: dict[str, Any]) -> Data:

@@ -19,6 +19,7 @@ from lindley.study.history import History
 from lindley.study.model import FormulaModel, FunctionModel, Model
 from lindley.study.prior import Prior, read_parameters
 from lindley.study.rivals import Rival, RivalModels, joint_prior
+from lindley.study.simulator.model import function_model
 from lindley.study.space import Space, read_runs
 from lindley.study.surfaces import expand_surfaces
 from lindley.study.targets import Targets
@@ -77,7 +78,7 @@ class Study:
                 raise InputError(
                     'Nothing is unknown. Give a parameter a prior, like "normal(0, 1)".'
                 )
-            self.space = self._space()
+            self.space = self._space(self.likelihood.known)
         self.planned = self.space.taken
         self._settle()
 
@@ -132,7 +133,7 @@ class Study:
         if callable(model):
             prior, known = self._read(parameters)
             if not (ode := own.ode or self.ode):
-                return prior, function_model(self.factors, prior, known, model)
+                return prior, function_model(self._space(known), prior, known, model)
             return prior, ode_model(ode, self.factors, prior, known, FunctionModel, model)
         responses = responses or self.responses
         if not responses:
@@ -183,8 +184,8 @@ class Study:
         prior = joint_prior(shared, self.rivals, priors)
         return prior, RivalModels(self.factors, prior.names, known).define(models, shared.names)
 
-    def _space(self) -> Space:
-        factors, known = self.factors, self.likelihood.known
+    def _space(self, known: Mapping[str, float]) -> Space:
+        factors = self.factors
         uniforms = np.random.default_rng(0).random((len(factors), 256))
         box = np.column_stack(
             [f.spread(u) for f, u in zip(factors.values(), uniforms, strict=True)]
@@ -217,7 +218,3 @@ def ode_model(
     return OdeModel(factors, prior.names, known).define(ode, prior, *given)
 
 
-def function_model(
-    factors: Mapping[str, Factor], prior: Prior, known: Mapping[str, float], function: Any
-) -> Model:
-    return FunctionModel(factors, prior.names, known).define(function)

@@ -15,11 +15,9 @@ from lindley.study.study import Study
 def is_linear(study: Study, runs: np.ndarray) -> bool:
     """Whether the data and the targets are jointly normal, so that the approximation is exact."""
     prior, size = study.prior, len(study.prior.names)
-    if not prior.standard:
+    if not prior.standard or study.likelihood.slow:
         return False
-    probes = 1.5 * np.random.default_rng(0).standard_normal(
-        (64 if study.likelihood.smooth else 4, size)
-    )
+    probes = 1.5 * np.random.default_rng(0).standard_normal((64, size))
     theta = prior.values(np.vstack([np.zeros(size), np.eye(size), probes]))
 
     def affine(values: np.ndarray, scale: np.ndarray) -> bool:

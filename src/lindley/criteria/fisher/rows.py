@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -48,10 +48,19 @@ def prediction_rows(model: Model, theta: Array, runs: Array) -> Array:
 @lru_cache(maxsize=64)
 def is_constant(model: Model) -> bool:
     """Whether the information is the same for all values of the parameters."""
-    return not dependence(lambda *at: information_rows(model, *at), model.example, 0)
+    return model.smooth and not dependence(
+        lambda *at: information_rows(model, *at), model.example, 0
+    )
 
 
-_compiled = jax.jit(lambda kind, model, *at: kind(model, *at), static_argnums=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1))
+def _traced(kind: Rows, model: Model, table: object, theta: Array, runs: Array) -> Array:
+    return kind(model if table is None else model.reading(table), theta, runs)
+
+
+def _compiled(kind: Rows, model: Model, theta: np.ndarray, runs: np.ndarray) -> Array:
+    table = None if model.smooth else model.tabulate(theta, runs, True)
+    return _traced(kind, model, table, theta, runs)
 
 
 def _padded(array: np.ndarray, count: int) -> np.ndarray:

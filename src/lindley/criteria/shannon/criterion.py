@@ -7,6 +7,7 @@ import numpy as np
 
 from lindley.criteria.base import Estimate, Settings
 from lindley.criteria.criterion import Criterion
+from lindley.criteria.emulation import emulating
 from lindley.criteria.fisher.base import check_gauss
 from lindley.criteria.fisher.laplace import Laplace, LaplaceVariance, is_linear
 from lindley.criteria.fisher.rows import NoDerivative, root
@@ -39,6 +40,7 @@ class PosteriorCriterion(Criterion):
             return self.approximation(self.study, self.settings, linear=True)
         return None
 
+    @emulating
     def assess(self, design: np.ndarray) -> Estimate:
         if exact := self.relaxed(design):
             return replace(exact.assess(design), method="closed form")
@@ -173,6 +175,7 @@ class LaplaceObserved(Laplace):
         if study.goal:
             raise InputError("'laplace-observed' takes no targets. Remove them, or use laplace.")
 
+    @emulating
     def assess(self, design: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
         return sampling.estimate_observed(self.study, self.whole(design), self.settings)
 

@@ -92,7 +92,7 @@ def _simulation(
 ) -> tuple[Atoms, dict]:
     study, prior = criterion.study, criterion.prior
     width, size = (runs + len(study.done)) * len(criterion.model.responses), len(prior.names)
-    rng = criterion.settings.rng("search", index if criterion.model.smooth else 0)
+    rng = criterion.settings.rng("search", 0 if criterion.model.slow else index)
     points = uniforms(max(count, sets // 2), size + width, rng, criterion.settings.rule)
     if is_finite(prior) and gauss_size(prior, 2) <= 4 * count:
         atoms = gauss_atoms(prior, 2)

@@ -67,7 +67,9 @@ class OdeModel(Model):
             return max(distances)
 
         self.solution, self.key = untuned, self.equations.key
-        self.solution, seconds, distance = untuned.tuned(self.pilot, runs, self.equations.size, apart)
+        self.solution, seconds, distance = untuned.tuned(
+            self.pilot, runs, self.equations.size, apart
+        )
         if distance > 0.1:
             raise InputError(
                 "The ode cannot be solved to well within the noise of the responses: it may be "
@@ -165,7 +167,9 @@ def _pilot(prior: Prior, factors: Mapping[str, Any], time: int) -> tuple[np.ndar
     rng = np.random.default_rng(0)
     uniforms = rng.random((LANES, len(prior.names)))
     uniforms[::4] = np.clip(3 * uniforms[::4] - 1, 0.002, 0.998)
-    steps = np.vstack([np.zeros(len(factors)), np.ones(len(factors)), rng.random((2, len(factors)))])
+    steps = np.vstack(
+        [np.zeros(len(factors)), np.ones(len(factors)), rng.random((2, len(factors)))]
+    )
     steps = steps.repeat(32, axis=0)
     early = np.geomspace(1e-4, 0.05, 32).reshape(8, 4).T
     steps[:, time] = np.hstack([early, np.linspace(0.05, 1, 96).reshape(24, 4).T]).ravel()
@@ -212,6 +216,8 @@ def _axes(model: OdeModel, beyond: tuple, slopes: bool) -> tuple[Axis, ...] | No
         lambda points: model._on(model.pilot[:16], points, slopes),
         100 * tolerance.relative,
         tolerance.noise[model.observed],
-        lambda shape: np.prod(shape[:-1], dtype=float) <= _TABLE_SOLVES
-        and rows * np.prod(shape, dtype=float) <= _TABLE_FLOATS,
+        lambda shape: (
+            np.prod(shape[:-1], dtype=float) <= _TABLE_SOLVES
+            and rows * np.prod(shape, dtype=float) <= _TABLE_FLOATS
+        ),
     )

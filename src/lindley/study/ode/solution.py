@@ -84,7 +84,10 @@ class Solution:
             step = by_theta[:, j, None] if j < size else by_runs[None, :, j - size]  # type: ignore[index]
             change += larger[:, :, 1 + i] * (step / self.sizes[j]).reshape(*step.shape, *trailing)
         if by_runs is not None:
-            system, time = self.solver.system(self.tolerance, self._directions(orders)), self.solver.time
+            system, time = (
+                self.solver.system(self.tolerance, self._directions(orders)),
+                self.solver.time,
+            )
 
             def rate(parameters: Array, run: Array, y: Array) -> Array:
                 return system.rate(run[time], y, jnp.append(parameters, run))
@@ -97,7 +100,9 @@ class Solution:
         """The rough cost of one step of one solve, for equations of `size` operations."""
         states = len(self.tolerance.scale)
         explicit = 1e-7 + 2e-8 * states + 1e-9 * size
-        return 8 * explicit + 2e-8 * states**2 + 2e-10 * states**3 if self.solver.stiff else explicit
+        return (
+            8 * explicit + 2e-8 * states**2 + 2e-10 * states**3 if self.solver.stiff else explicit
+        )
 
     def tuned(
         self,

@@ -190,7 +190,9 @@ class Solver:
             job = i * lanes + np.arange(lanes)
             ys, steps = jax.vmap(one)(jnp.minimum(job, jobs - 1))
             draw = jnp.where(job < jobs, job % count, len(theta))
-            return totals[0].at[draw].add(ys, mode="drop"), totals[1].at[draw].max(steps, mode="drop")
+            return totals[0].at[draw].add(ys, mode="drop"), totals[1].at[draw].max(
+                steps, mode="drop"
+            )
 
         shape = [len(theta), len(runs), *(1 + len(some) for some in directions[::-1])]
         empty = jnp.zeros((*shape, len(tolerance.scale))), jnp.zeros(len(theta), int)

@@ -32,7 +32,9 @@ class Pieces(NamedTuple):
         within = (x - low[piece]) / (high - low)[piece]
         terms = (within[:, None, None] - _OTHERS) / (_NODES[:, None] - _OTHERS)
         weights = reduce(jnp.multiply, jnp.moveaxis(terms, 2, 0))
-        return ((piece[:, None] == np.arange(len(low)))[..., None] * weights[:, None]).reshape(len(x), -1)
+        return ((piece[:, None] == np.arange(len(low)))[..., None] * weights[:, None]).reshape(
+            len(x), -1
+        )
 
 
 class Points(NamedTuple):
@@ -41,7 +43,9 @@ class Points(NamedTuple):
     nodes: Array
 
     def basis(self, x: Array) -> Array:
-        return 1.0 * (abs(x[:, None] - self.nodes).argmin(axis=1)[:, None] == np.arange(len(self.nodes)))
+        return 1.0 * (
+            abs(x[:, None] - self.nodes).argmin(axis=1)[:, None] == np.arange(len(self.nodes))
+        )
 
 
 Axis = Pieces | Points

@@ -1,0 +1,63 @@
+"""The posterior of a simulator: sampled on a polynomial fit, then held to the simulator itself."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from lindley.criteria.base import Settings
+from lindley.errors import NoAnswer
+from lindley.posterior.belief import Stratum, resample
+from lindley.posterior.data import Likelihood
+from lindley.posterior.sampling import sample_posterior
+from lindley.posterior.smc import Particles
+from lindley.study.gaussians import effective_count
+from lindley.study.history import History
+from lindley.study.simulator.emulator import Demand, emulated, misfit
+
+_MISFITS = (0.03, 2.0)  # the second needs every draw to be weighed afresh
+_CHECKED, _WEIGHED = 32, 2048  # draws
+_CLOSE = 0.03  # in log likelihood
+
+
+def posterior_of(history: History, settings: Settings) -> list[Stratum]:
+    study = history.origin
+    if not (study.likelihood.slow and len(history.made)):
+        return sample_posterior(history, settings)
+    runs, counts = np.unique(history.made, axis=0, return_counts=True)
+    for allowed in _MISFITS:
+        fitted = emulated(study, Demand(runs, counts, allowed), settings.rng("emulator"))
+        if misfit(fitted.likelihood) is None:
+            continue
+        true, rough = (
+            Likelihood(s.likelihood, history.runs, history.values) for s in (study, fitted)
+        )
+        try:
+            strata = sample_posterior(replace(history, origin=fitted), settings)
+        except NoAnswer:  # only the simulator itself can say so
+            break
+        corrected = [_corrected(own, true, rough, settings.rng("check")) for own in strata]
+        if None not in corrected:
+            return [own for own in corrected if own]
+        break
+    return sample_posterior(history, settings)
+
+
+def _corrected(
+    stratum: Stratum, true: Likelihood, rough: Likelihood, rng: np.random.Generator
+) -> Stratum | None:
+    """None where the data have led to parameters at which the fit is poor."""
+    now = stratum.particles
+    for count in (_CHECKED, _WEIGHED):
+        chosen = resample(now.weights, count, rng)
+        theta = stratum.theta(now.points[chosen])
+        logs = np.nan_to_num(true(theta) - rough(theta), nan=-np.inf, neginf=-np.inf)
+        if np.sqrt(np.mean(logs**2)) < _CLOSE:
+            return stratum
+        if not effective_count(softmax(logs)) > 0.4 * count:
+            return None
+    densities = now.densities[chosen] + logs[:, None] * [1, 0]
+    evidence = now.log_evidence + logsumexp(logs) - np.log(count)
+    return replace(
+        stratum, particles=Particles(now.points[chosen], densities, softmax(logs), evidence)
+    )

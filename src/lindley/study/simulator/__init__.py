@@ -1,0 +1,1 @@
+"""Models that JAX cannot trace, and that may take long over each call."""

@@ -1,0 +1,215 @@
+"""A simulator as a polynomial in the parameters at each run, where one is shown to fit.
+
+A posterior takes millions of values of the model, and a polynomial needs a few hundred calls.
+"""
+
+import copy
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import jax
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+from scipy.special import ndtr, ndtri
+
+from lindley.control import Control
+from lindley.study.marginals import Discrete, Guess
+from lindley.study.model import Data, Model
+from lindley.study.rivals import RivalModels
+from lindley.study.simulator.box import BlackBox, Nudges, distances
+from lindley.study.simulator.model import REACH
+from lindley.study.space import row_keys
+from lindley.study.study import Study
+
+_HIGHEST_DEGREE = 48
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The misfit is that of all the runs together, in standard deviations of the noise."""
+
+    runs: np.ndarray
+    counts: np.ndarray  # how many times each run is made
+    misfit: float
+    fewest: int = 128  # draws. A feature of the model that falls between them is missed.
+    most: int = 1024
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Weighted least squares on some draws, in Chebyshev polynomials up to a total degree."""
+
+    theta: np.ndarray
+    weights: np.ndarray
+    degree: int
+    logged: np.ndarray  # the parameters that enter by their logarithms
+
+    @cached_property
+    def _powers(self) -> np.ndarray:
+        size = self.theta.shape[1]
+        terms = combinations_with_replacement(range(size + 1), self.degree)
+        return np.array([np.bincount(term, minlength=size + 1)[1:] for term in terms])
+
+    def _scaled(self, theta: np.ndarray) -> np.ndarray:
+        return np.where(self.logged, np.log(np.maximum(theta, 1e-300)), theta)
+
+    def terms(self, theta: np.ndarray) -> np.ndarray:
+        own = self._scaled(self.theta)
+        middle, half = (own.max(axis=0) + own.min(axis=0)) / 2, np.ptp(own, axis=0) / 2
+        each = chebvander(((self._scaled(theta) - middle) / (half + (half == 0))).T, self.degree)
+        product = np.ones((len(self._powers), len(theta)))
+        for powers, polynomials in zip(self._powers.T, each, strict=True):
+            product *= polynomials.T[powers]
+        return product.T
+
+    @cached_property
+    def _solver(self) -> tuple[np.ndarray, np.ndarray]:
+        """The map from values to coefficients, and that to errors when each draw is left out."""
+        roots, terms = np.sqrt(self.weights), self.terms(self.theta)
+        inverse = np.linalg.pinv(roots[:, None] * terms, rcond=1e-11) * roots
+        rest = np.eye(len(roots)) - terms @ inverse
+        return inverse, rest / np.maximum(rest.diagonal(), 1e-12)[:, None]
+
+    def __call__(self, values: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, ...]:
+        """For each column: coefficients, whether they are of its logarithm, and left-out errors."""
+        inverse, left_out = self._solver
+        logs = np.log(np.maximum(values, 1e-300))
+        # Measured from the first draw, a column that is constant stays exactly so.
+        errors = left_out @ (values - values[0])
+        of_logs = -values * np.expm1(np.minimum(-left_out @ (logs - logs[0]), 50))
+        closer = self.weights @ of_logs**2 < self.weights @ errors**2
+        logged = (values > 0).all(axis=0) & (closer | positive) & (np.ptp(values, axis=0) > 0)
+        fitted = np.where(logged, logs, values)
+        coefficients = inverse @ (fitted - fitted[0])
+        coefficients[0] += fitted[0]
+        return coefficients, logged, np.where(logged, of_logs, errors)
+
+
+class Emulator(BlackBox):
+    """Each new run costs one call for each draw of the fit."""
+
+    misfit: float
+
+    def __init__(self, model: Model, fit: Fit) -> None:
+        super().__init__(model.factors, model.unknown, model.known)
+        self.model, self.fit, self.key = model, fit, ("emulated", model.key)
+        shared = ("responses", "quantities", "reads", "varies")
+        vars(self).update({name: getattr(model, name) for name in shared})
+        self.tree, self.nudges = jax.tree.structure(model.varies), Nudges.of(fit.theta)
+        self.cost = 3e-8 + 5e-10 * math.comb(fit.theta.shape[1] + fit.degree, fit.degree)
+        self.precision = 1e-5
+        self._fitted: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+
+    def learn(self, runs: np.ndarray) -> tuple[Data, Data]:
+        """The simulator's own values at the draws, and the errors of predicting each unseen."""
+        data = self.model(self.fit.theta, runs)
+        values = np.stack(jax.tree.leaves(data), axis=2)
+        positive = np.tile(_positive_fields(data), len(runs))
+        coefficients, logged, errors = self.fit(values.reshape(len(values), -1), positive)
+        each = np.split(coefficients, len(runs), axis=1), np.split(logged, len(runs))
+        self._fitted.update(zip(row_keys(runs).tolist(), zip(*each, strict=True), strict=True))
+        return data, self.data(errors.reshape(values.shape))
+
+    def measure(self, demand: Demand) -> "Emulator":
+        """A signal weaker than the noise must itself be followed as closely."""
+        data, errors = self.learn(demand.runs)
+        weights = self.fit.weights
+
+        def size(change: Data) -> float:
+            return math.sqrt(weights @ distances(data, change) ** 2 @ demand.counts)
+
+        signal = size(jax.tree.map(lambda field: field - weights @ field, data))
+        misfit = size(errors) / np.clip(signal, 1e-100, 1)
+        self.misfit = float(np.nan_to_num(misfit, nan=np.inf))
+        if any(getattr(family, "trials", False) for family in self.varies):
+            self.misfit = math.inf  # a polynomial is no whole number
+        return self
+
+    def values(self, theta: np.ndarray, runs: np.ndarray, excused: bool = False) -> np.ndarray:
+        keys, values = (
+            row_keys(runs).tolist(),
+            np.empty((len(theta), len(runs), self.tree.num_leaves)),
+        )
+        if wanted := {key: i for i, key in enumerate(keys) if key not in self._fitted}:
+            self.learn(runs[list(wanted.values())])
+        if not values.size:
+            return values
+        coefficients, logged = map(
+            np.hstack, zip(*(self._fitted[key] for key in keys), strict=True)
+        )
+        flat, tall = values.reshape(len(theta), -1), 2**18 // len(coefficients)
+        for i in range(0, len(theta), tall):
+            flat[i : i + tall] = self.fit.terms(theta[i : i + tall]) @ coefficients
+        flat[:, logged] = np.exp(flat[:, logged].clip(-240, 240))
+        return values
+
+
+def _positive_fields(data: Data) -> list[bool]:
+    """Those that their family refuses once they are negative."""
+
+    def refused(family: Data, f: int) -> bool:
+        flipped = [-np.ones(1) if i == f else a[0, :1] for i, a in enumerate(family.arrays)]  # type: ignore[attr-defined]
+        return not all(valid.all() for *_, valid in family.of(*flipped).rules())  # type: ignore[attr-defined]
+
+    return [refused(family, f) for family in data for f in range(len(family.fields))]  # type: ignore[arg-type]
+
+
+def _emulator(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Model:
+    """On ever more draws, until a polynomial fits or plainly never will."""
+    if model.smooth or isinstance(model, Emulator):
+        return model
+    size, count, before = theta.shape[1], demand.fewest, math.inf
+    scales = [np.zeros(size, bool), (theta > 0).all(axis=0)][: 1 + (theta > 0).all(axis=0).any()]
+    while count <= demand.most:
+        degrees = [d for d in range(1, _HIGHEST_DEGREE) if math.comb(size + d, d) <= count / 2]
+        fit, best = Fit(theta[:count], weights[:count] / weights[:count].sum(), 0, scales[0]), 1e300
+        for degree in degrees[:2] + degrees[2:][::-1][:: 1 + len(degrees) // 6][::-1]:
+            fits = (replace(fit, degree=degree, logged=logged) for logged in scales)
+            found = min((Emulator(model, f).measure(demand) for f in fits), key=lambda e: e.misfit)
+            # A low degree is quicker, and is taken if it leaves next to nothing to gain.
+            if found.misfit < best:
+                chosen, best = found, found.misfit
+            if best < demand.misfit / 10:
+                break
+        if best <= demand.misfit:
+            return chosen
+        hoped = best * min(best / before, 1) ** (2 * math.log2(demand.most / count))
+        if (degrees[1:] and count > 128 and hoped > demand.misfit) or Control.current().expired:
+            break
+        count, before = 2 * count, best
+    return model
+
+
+def emulated(study: Study, demand: Demand, rng: np.random.Generator) -> Study:
+    """The study with its simulators emulated at these runs, as far as they can be."""
+    from scipy.stats import qmc
+
+    model, prior = study.likelihood, study.prior
+    if model.smooth or prior.are((Discrete, Guess)).all():
+        return study
+    # Draws from a widened prior hold the polynomial down in the tails.
+    size = len(prior.names)
+    wider = 1 + 1 / math.sqrt(size)
+    normals = ndtri(qmc.Sobol(size, rng=rng).random(demand.most).clip(1e-9, 1 - 1e-9))
+    normals = np.clip(wider * normals, -REACH, REACH)
+    theta = prior.values(prior.latent(ndtr(normals)))
+    logs = -0.5 * (1 - wider**-2) * (normals**2).sum(axis=1)
+    weights, study = np.exp(logs - logs.max()), copy.copy(study)
+    if isinstance(model, RivalModels):
+        study.likelihood = model = copy.copy(model)
+        model.models = {
+            name: _emulator(own, theta[:, columns], weights, demand)
+            for (name, own), columns in zip(model.models.items(), model.columns, strict=True)
+        }
+        model.cost = sum(own.cost for own in model.models.values())
+    else:
+        study.likelihood = _emulator(model, theta, weights, demand)
+    return study
+
+
+def misfit(model: Model) -> float | None:
+    """None if nothing in the model is emulated."""
+    parts = model.models.values() if isinstance(model, RivalModels) else [model]
+    return max((own.misfit for own in parts if isinstance(own, Emulator)), default=None)

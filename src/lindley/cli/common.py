@@ -22,7 +22,9 @@ TimeLimit = Annotated[
 ]
 
 
-def deliver(result: Result, as_json: bool, out: Path | None, report: Path | None) -> None:
+def deliver(
+    result: Result, as_json: bool, out: Path | None, report: Path | None, run_sheet: bool = False
+) -> None:
     """Print first: a file that cannot be written must not cost the user the answer."""
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
@@ -32,7 +34,11 @@ def deliver(result: Result, as_json: bool, out: Path | None, report: Path | None
         from lindley.report.terminal import show
 
         show(result.blocks(), Console())
-    if out:
+    if out and run_sheet:
+        from lindley.files.writing import write_table
+
+        write_table(result.run_sheet(), out)  # type: ignore[attr-defined]
+    elif out:
         result.save(out)
     if report:
         result.report(report, shlex.join(["lindley", *sys.argv[1:]]))

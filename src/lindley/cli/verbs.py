@@ -51,7 +51,7 @@ def _run(
     ] = False,
     report: Report = None,
 ) -> None:
-    from lindley.files.writing import check_writable, write_table
+    from lindley.files.writing import check_writable
 
     name, arguments, named = call
     if run_sheet and (not out or name in ("compare", "size")):
@@ -81,9 +81,7 @@ def _run(
             progress=progress,
             workers=scheduler or workers,
         )
-    deliver(result, as_json, None if run_sheet else out, report)
-    if run_sheet and out:
-        write_table(result.run_sheet(), out)
+    deliver(result, as_json, out, report, run_sheet)
 
 
 def verb(own: Callable[..., Verb]) -> Callable[..., None]:

@@ -26,12 +26,12 @@ class Known:
     gain: float
     targets: list[str] | None = None
     quantities: dict[str, str] = field(default_factory=dict)
+    rivals: dict[str, ly.Rival] | None = None
 
     def study(self) -> ly.Study:
         factors = {f"x{j}": ly.Range(-10, 10) for j in range(self.runs.shape[1])}
-        return ly.Study(
-            factors, self.parameters, self.quantities, self.responses, targets=self.targets
-        )
+        sections = factors, self.parameters, self.quantities, self.responses
+        return ly.Study(*sections, targets=self.targets, rivals=self.rivals)
 
 
 def between(rng: Rng, low: float, high: float) -> float:
@@ -211,6 +211,11 @@ def heavy_tailed(rng: Rng) -> Known:
 # Conjugate studies: the prior's entropy, less the mean entropy of the posterior.
 
 
+def beta_entropy(a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
+    tails = (a - 1) * special.psi(a) + (b - 1) * special.psi(b)
+    return special.betaln(a, b) + (a + b - 2) * special.psi(a + b) - tails
+
+
 def counts(rng: Rng) -> Known:
     count = int(between(rng, 1, 300))
 
@@ -224,14 +229,29 @@ def counts(rng: Rng) -> Known:
             prior, text, response = stats.beta(a, b), "beta", f"binomial({size}, a)"
             u, n = stats.qmc.Sobol(2, rng=rng).random(2**14).clip(1e-9), size * count
             hits = stats.binom(n, prior.ppf(u[:, 0])).ppf(u[:, 1])
-            first, second = a + hits, b + n - hits
-            after = special.betaln(first, second) + (a + b + n - 2) * special.psi(a + b + n)
-            after -= (first - 1) * special.psi(first) + (second - 1) * special.psi(second)
-            after = after.mean()
+            after = beta_entropy(a + hits, b + n - hits).mean()
         gain = float(prior.entropy() - after)
         return Known({"a": f"{text}({a}, {b})"}, {"y": response}, replicated(count), gain)
 
     return together(*(part() for _ in range(rng.integers(1, 4))))
+
+
+def other_families(rng: Rng) -> Known:
+    count, a, b = int(between(rng, 1, 100)), between(rng, 2, 20), between(rng, 1, 20)
+    size, kind = between(rng, 0.5, 100), rng.integers(3)
+    if kind == 0:
+        prior, response = STANDARD, f"lognormal(a, {size**-0.5})"
+        gain = math.log1p(count * size) / 2
+    elif kind == 1:
+        prior, response, shape = f"gamma({a}, {b})", f"gamma({size}, a)", a + count * size
+        gain = stats.gamma(a).entropy() - stats.gamma(shape).entropy()
+        gain += special.psi(shape) - special.psi(a)
+    else:
+        prior, response = f"beta({a}, {b})", f"negative_binomial({size} * (1 - a) / a, {size})"
+        u = stats.qmc.Sobol(2, rng=rng).random(2**14).clip(1e-9)
+        totals = stats.nbinom(count * size, stats.beta(a, b).ppf(u[:, 0])).ppf(u[:, 1])
+        gain = beta_entropy(a, b) - beta_entropy(a + count * size, b + totals).mean()
+    return Known({"a": prior}, {"y": response}, replicated(count), float(gain))
 
 
 def unknown_noise(rng: Rng) -> Known:
@@ -261,6 +281,49 @@ def mixed(rng: Rng) -> Known:
     return known
 
 
+def folded(rng: Rng) -> Known:
+    """The target is a square, which hides the sign. Given its size, a sign is a binary signal."""
+    sd, nuisance = between(rng, 0.01, 2), rng.choice([0, 1])
+    spread = sd * math.sqrt(1 + nuisance)
+    ratios = stats.halfnorm.ppf((np.arange(20_000) + 0.5) / 20_000)[:, None] / spread
+    nodes, weights = special.roots_hermitenorm(100)
+    doubt = np.logaddexp(0, -2 * ratios * (ratios + nodes)) @ weights / weights.sum()
+    gain = math.log1p(spread**-2) / 2 - math.log(2) + doubt.mean()
+    responses = {"y": f"normal(a + {nuisance * sd} * b, {sd})"}
+    return Known(dict.fromkeys("ab", STANDARD), responses, replicated(1), gain, ["a^2"])
+
+
+def polynomials(
+    runs: np.ndarray, sd: float, chances: np.ndarray, jointly: bool = False
+) -> tuple[Known, float]:
+    """Rivals of rising degree, whose data are each normal. Also the chance of picking right."""
+    rivals, each, within = {}, [], []
+    for degree, chance in enumerate(chances):
+        powers = range(degree + 1)
+        mean = " + ".join(f"b{j} * x0^{j}" for j in powers)
+        parameters = {f"b{j}": STANDARD for j in powers}
+        rivals[f"degree{degree}"] = ly.Rival(parameters, f"normal({mean}, {sd})", None, chance)
+        rows = runs ** np.array(powers) / sd
+        each.append(np.linalg.cholesky(np.eye(len(runs)) + rows @ rows.T))
+        within.append(np.log(each[-1].diagonal()).sum())
+    noise = special.ndtri(stats.qmc.Sobol(len(runs), rng=0).random(2**17).clip(1e-12))
+    gain = right = 0.0
+    for k, chance in enumerate(chances):
+        white = [noise @ np.linalg.solve(other, each[k]).T for other in each]
+        logs = np.log(chances) - within - np.column_stack([(w**2).sum(axis=1) for w in white]) / 2
+        after = special.softmax(logs, axis=1)
+        gain += chance * special.rel_entr(after, chances).sum(axis=1).mean()
+        right += chance * after.max(axis=1).mean()
+    targets = ["model", "parameters"] if jointly else None
+    return Known({}, {}, runs, gain + jointly * chances @ within, targets, rivals=rivals), right
+
+
+def rival_models(rng: Rng) -> Known:
+    runs = rng.uniform(-1, 1, (rng.integers(2, 15), 1))
+    chances = rng.dirichlet(np.full(rng.integers(2, 5), 3))
+    return polynomials(runs, between(rng, 0.003, 2), chances, rng.random() < 0.5)[0]
+
+
 REGIMES: dict[str, Callable[[Rng], Known]] = {
     "weak data": weak,
     "precise instruments": precise,
@@ -274,9 +337,12 @@ REGIMES: dict[str, Callable[[Rng], Known]] = {
     "prior edges": signals("a", "1 * a", most=5, least_sd=0.003),
     "heavy tails": heavy_tailed,
     "counts": counts,
+    "lognormal, gamma, negative binomial": other_families,
     "unknown noise": unknown_noise,
     "discrete and mixed priors": mixed,
     "targets": targeted,
+    "targets that hide a sign": folded,
+    "rival models": rival_models,
 }
 
 

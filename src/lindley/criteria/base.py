@@ -24,6 +24,7 @@ class Settings:
     nodes: int = 20  # for each dimension of a Gauss rule
     effort: float = 1.0  # how hard to search, relative to the default
     control: Control = field(default_factory=Control)
+    patience: float = 1.0  # how long an estimate may strive for its accuracy, relative to the default
 
     def __post_init__(self) -> None:
         if not isinstance(self.seed, Integral) or self.seed < 0:
@@ -43,7 +44,7 @@ class Settings:
 
     def apart(self) -> "Settings":
         """Other draws: a score that helped to choose a design is too kind to it."""
-        return replace(self, seed=int(self.rng("choice").integers(2**62)))
+        return replace(self, seed=int(self.rng("choice").integers(2**62)), patience=0.25)
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,17 @@ class Criterion:
     def __init__(self, study: Study, settings: Settings) -> None:
         self.study, self.settings = study, settings
         self.model, self.prior = study.likelihood, study.prior
+        self._judged: dict[bytes, Estimate] = {}
 
     def assess(self, design: np.ndarray) -> Estimate:
         """The value, on draws that no search has seen."""
         raise NotImplementedError
+
+    def judge(self, design: np.ndarray) -> Estimate:
+        """The value on yet other draws, to choose between designs by."""
+        if (key := design.tobytes()) not in self._judged:
+            self._judged[key] = type(self)(self.study, self.settings.apart()).assess(design)
+        return self._judged[key]
 
     def objective(self, pool: np.ndarray, runs: int) -> Objective:
         """A stand-in for the value of designs of this size. `pool` is a spread of allowed runs."""

@@ -30,7 +30,8 @@ def answer(result: Design) -> Iterator[Block]:
     counted = f", with the {len(study.done)} existing runs" if len(study.done) else ""
     yield f"{result.label}{about}{counted}: {valued(result)} ({result.method})."
     if "chance_correct" in details:
-        yield f"The chance of picking the true model is {details['chance_correct']:.1%}."
+        chance, error = details["chance_correct"], max(details["chance_error"], 1e-3)
+        yield f"The chance of picking the true model is {chance:.1%} ± {error:.1%}."
     if "approximation_error" in details:
         exact = with_error(details["shannon_gain"], details["shannon_error"])
         excess = details["approximation_error"] / max(details["shannon_gain"], 1e-300)

@@ -50,11 +50,7 @@ def optimise(
     second = search(sequel, first.designs[:1], 0.4)
     if sequel.trusted and sequel.value(second.best) > sequel.value(first.best):
         return second
-    return max(first, second, key=lambda optima: _judge(criterion, optima.best))
-
-
-def _judge(criterion: Criterion, design: np.ndarray) -> float:
-    return type(criterion)(criterion.study, criterion.settings.apart()).assess(design).value
+    return max(first, second, key=lambda optima: criterion.judge(optima.best).value)
 
 
 def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:
@@ -76,7 +72,7 @@ def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:
         if runs not in tried:
             try:
                 best = optimise(hasty, space, pool, runs).best
-                tried[runs] = _judge(criterion, best), [best]
+                tried[runs] = criterion.judge(best).value, [best]
             except InputError:  # so many runs do not fit the other limits
                 tried[runs] = -np.inf, []
         return tried[runs][0]

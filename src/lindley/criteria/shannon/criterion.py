@@ -72,11 +72,9 @@ class PosteriorCriterion(Criterion):
         blurs = 1.25 ** np.arange(200)
         gains = np.log1p((signals / blurs[:, None, None]) ** 2).sum(axis=2) @ atoms.weights / 2
         least = int(np.argmax(gains <= math.log(self._most_atoms(len(design)) / 8)))
-        if least:
-            # Posteriors this sharp are normal, unless there are several modes or edges.
-            true = type(self)(self.study, self.settings.apart()).assess(design)
-            if self.faithful(first.score(design)[0], true):
-                return None
+        # Posteriors this sharp are normal, unless there are several modes or edges.
+        if least and self.faithful(first.score(design)[0], self.judge(design)):
+            return None
         return self._pairs(pool, len(design), gains[least], blurs[least])
 
     def faithful(self, promised: float, true: Estimate) -> bool:
@@ -140,8 +138,15 @@ class Shannon(PosteriorCriterion):
         return abs(promised - true.value) < 0.015 * true.value + 0.02 + 2 * true.error
 
     def efficiency(self, value: float, best: float) -> float | None:
-        size = len(self.study.goal.names if self.study.goal else self.prior.names)
-        return math.exp(min((value - best) / size, 50))
+        """For each continuous unknown, a nat is a factor of e in its standard deviation."""
+        study, size = self.study, len(self.prior.names)
+        if study.goal:
+            if objectives.classes(self, self.atoms(256, "probe")) is not None:
+                return value / best if best > 0 else None
+            size = len(study.goal.names)
+        elif study.rivals:  # only the true model's parameters can be learned
+            size = max(len(own.unknown) for own in study.likelihood.models.values())  # type: ignore[attr-defined]
+        return math.exp(min((value - best) / max(size, 1), 50))
 
 
 class SquaredError(PosteriorCriterion):
@@ -152,7 +157,8 @@ class SquaredError(PosteriorCriterion):
         super().__init__(study, settings)
         if study.rivals and (not study.goal or "model" in study.goal.names):
             raise InputError(
-                "Rival models have no squared error. Name shared parameters as targets, or use shannon."
+                "Rival models have no squared error. Name shared parameters as targets, or use "
+                "the criterion shannon."
             )
 
     def estimate(self, runs: np.ndarray) -> Estimate:

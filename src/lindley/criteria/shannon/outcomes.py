@@ -39,24 +39,28 @@ def _limits(mean: Array, sd: Array) -> tuple[Array, Array]:
     return (mean - _REACH * sd).min(-1, keepdims=True), (mean + _REACH * sd).max(-1, keepdims=True)
 
 
-def tables(family: Family, count: int, weights: Array, hermite: bool) -> list[Array]:
-    """A table for each run."""
-    family = family.of(*(array.T for array in family.arrays))
-    xp, steps = library(*family.arrays), np.arange(float(count))[:, None, None]
+def outcomes_of(family: Family, count: int, weights: Array, hermite: bool) -> tuple[Array, Array]:
+    """The outcomes (count, runs, 1) to sum over, and the logs of their weights."""
+    steps = np.arange(float(count))[:, None, None]
     if not isinstance(family, Normal):
-        log_mass = family.log_prob(steps)
-    elif hermite:
-        nodes, node_weights = (array[:, None, None] for array in roots_hermitenorm(count))
-        moved = family.mean - (family.mean @ weights)[:, None]
-        spread = xp.sqrt((moved**2 + family.sd**2) @ weights)[:, None]
-        log_mass = (
-            np.log(node_weights) + (nodes**2 - ((nodes * spread - moved) / family.sd) ** 2) / 2
-        )
+        return steps, 0.0
+    mean, sd = family.mean.T, family.sd.T
+    if not hermite:
+        low, high = _limits(mean, sd)
+        return low + steps / (count - 1) * (high - low), 0.0
+    nodes, node_weights = (array[:, None, None] for array in roots_hermitenorm(count))
+    centre = (mean @ weights)[:, None]
+    spread = library(mean, sd).sqrt(((mean - centre) ** 2 + sd**2) @ weights)[:, None]
+    return centre + nodes * spread, np.log(node_weights) + nodes**2 / 2
+
+
+def tables(family: Family, outcomes: Array, log_weights: Array) -> list[Array]:
+    """A table for each run."""
+    family, xp = family.of(*(array.T for array in family.arrays)), library(*family.arrays)
+    if isinstance(family, Normal):
+        log_mass = log_weights - 0.5 * ((outcomes - family.mean) / family.sd) ** 2
     else:
-        low, high = _limits(family.mean, family.sd)
-        log_mass = (
-            -0.5 * ((low - family.mean + steps / (count - 1) * (high - low)) / family.sd) ** 2
-        )
+        log_mass = family.log_prob(outcomes)
     # A floor keeps products clear of subnormal numbers, which are slow.
     mass = xp.exp(xp.maximum(log_mass - log_mass.max(axis=0), -30.0))
     return list((mass / mass.sum(axis=0)).swapaxes(0, 1))
@@ -96,7 +100,7 @@ class Outcomes(Kernel):
         each = [
             table
             for family, count in zip(data, self.counts, strict=True)
-            for table in tables(family, count, self.weights, self.hermite)
+            for table in tables(family, *outcomes_of(family, count, self.weights, self.hermite))
         ]
         kind = jnp.float32 if self.single else float
         joint = marginal(*jax.tree.map(lambda a: a.astype(kind), (each, self.weights)))

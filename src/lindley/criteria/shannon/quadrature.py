@@ -11,6 +11,7 @@ from lindley.criteria.shannon.outcomes import (
     marginal,
     noise_entropy,
     outcome_count,
+    outcomes_of,
     tables,
 )
 from lindley.numerics.rules import Atoms, gauss_atoms, gauss_size, is_finite, sampled_atoms
@@ -19,10 +20,11 @@ from lindley.study.study import Study
 
 MAX_OUTCOMES = 2**22
 _REPLICATES, _SECONDS = 8, 1.0
+_TILE = 2**16  # numbers in one table
 
 
 class Grid:
-    """A design's responses at some atoms, with replicates pooled into their sufficient statistic."""
+    """A design's responses at some atoms, with replicates pooled into a sufficient statistic."""
 
     def __init__(self, study: Study, runs: np.ndarray, atoms: Atoms, hermite: int = 0) -> None:
         distinct, repeats = np.unique(runs, axis=0, return_counts=True)
@@ -42,17 +44,27 @@ class Grid:
         )
         self.seconds = len(atoms) * each if self.outcomes <= MAX_OUTCOMES else math.inf
 
+    @property
+    def exact(self) -> bool:
+        """Whether the outcomes are the data's own, and not a grid."""
+        return all(column.discrete for column in self.columns)
+
+    @property
+    def method(self) -> str:
+        return "sum over outcomes" if self.exact else "quadrature"
+
     def sums(self, parts: int) -> Iterator[tuple[np.ndarray, float]]:
-        """Each part of the atoms' share of the marginal probabilities, and of the noise's entropy."""
+        """For each part of the atoms, its share of the marginal and of the noise's entropy."""
         each = [
-            tables(column, int(count), self.weights, bool(self.hermite))[0]
+            (column, outcomes_of(column, int(count), self.weights, bool(self.hermite)))
             for column, count in zip(self.columns, self.counts, strict=True)
         ]
+        step = int(np.clip(_TILE // max(self.counts), 1, 512))
         for part in np.split(np.arange(len(self.weights)), parts):
             joint, noise = np.zeros(()), 0.0
-            for start in range(part[0], part[-1] + 1, 256):
-                tile = slice(start, min(start + 256, part[-1] + 1))
-                some = [table[:, tile] for table in each]
+            for start in range(part[0], part[-1] + 1, step):
+                tile = slice(start, min(start + step, part[-1] + 1))
+                some = [tables(column[tile], *outcomes)[0] for column, outcomes in each]
                 joint = joint + marginal(some, self.weights[tile])
                 noise += noise_entropy(some, self.weights[tile])
             yield joint, noise
@@ -93,9 +105,8 @@ def _by_gauss(study: Study, runs: np.ndarray, settings: Settings) -> Estimate | 
         # Two rules can agree by chance where the model is rough; three seldom do.
         change = 0 if is_finite(study.prior) else np.ptp(values[-3:]) if len(values) > 2 else np.inf
         if change <= min(1e-4 * min(values[-1], 1) + 1e-12, settings.accuracy or 1):
-            continuous = not all(column.discrete for column in grid.columns)
-            method = "quadrature" if continuous else "sum over outcomes"
-            return Estimate(values[-1], method, bias=change + 1e-5 * continuous * values[-1] + 1e-9)
+            bias = change + (0 if grid.exact else 1e-5 * values[-1]) + 1e-9
+            return Estimate(values[-1], grid.method, bias=bias)
     return None
 
 
@@ -120,17 +131,18 @@ def _by_draws(study: Study, runs: np.ndarray, settings: Settings) -> Estimate | 
         ]
         z, theta = np.vstack([p.z for p in parts]), np.vstack([p.theta for p in parts])
         grid = Grid(study, runs, Atoms(z, theta, np.full(len(z), 1 / len(z))))
-        if grid.seconds > _SECONDS * (4 if settings.accuracy else 1):
+        # Sampling smooth data is quicker than a fine grid for them.
+        if grid.seconds > _SECONDS * (4 if settings.accuracy else 1) * (1 if grid.exact else 0.1):
             enough = found and found.error <= (settings.accuracy or min(0.005, found.value / 100))
             return found if enough else None
-        found = _jackknife(list(grid.sums(_REPLICATES)))
+        found = _jackknife(list(grid.sums(_REPLICATES)), grid.method)
         wanted = settings.accuracy or min(1e-3, 3e-3 * found.value + 1e-9)
         if count > 128 and found.error <= wanted:
             return found
         count *= 4 if found.error > 2 * wanted else 2
 
 
-def _jackknife(parts: list[tuple[np.ndarray, float]]) -> Estimate:
+def _jackknife(parts: list[tuple[np.ndarray, float]], method: str) -> Estimate:
     """Finitely many atoms have less to teach than the prior. Leaving some out shows how much."""
     count, total = len(parts), sum(joint for joint, _ in parts)
     whole = entropy(total).sum()
@@ -138,4 +150,4 @@ def _jackknife(parts: list[tuple[np.ndarray, float]]) -> Estimate:
     noise = np.array([count * noise for _, noise in parts])
     pseudo = count * whole - (count - 1) * np.array(without) - noise
     correction = pseudo.mean() - (whole - noise.mean())
-    return Estimate(max(pseudo.mean(), 0.0), "sum over outcomes", pseudo, abs(correction) / 2)
+    return Estimate(max(pseudo.mean(), 0.0), method, pseudo, abs(correction) / 2)

@@ -34,8 +34,8 @@ def estimate_gain(study: Study, runs: np.ndarray, settings: Settings) -> Estimat
         term, entropy = Term(whole, classes), -classes.chances @ np.log(classes.chances)
         estimate = average([term], replace(_GAIN, ceiling=float(entropy)))
         if study.rivals and study.goal.columns == [0]:
-            chance = classes.chance_correct(term.gathered(term.done)[0], term.pool)
-            return replace(estimate, details={"chance_correct": chance})
+            chance, error = classes.chance_correct(term.gathered(term.done)[0], term.pool)
+            return replace(estimate, details={"chance_correct": chance, "chance_error": error})
     else:
         estimate = _about_targets(whole)
     if study.rivals:

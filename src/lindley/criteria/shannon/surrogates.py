@@ -18,6 +18,11 @@ def as_normal(data: Data) -> tuple[Array, Array]:
     return library(*means).hstack(means), library(*means).hstack(sds)
 
 
+def _tile() -> int:
+    """Pairs at a time: what a processor's cache holds, or what keeps an accelerator busy."""
+    return 2**17 if jax.default_backend() == "cpu" else 2**24
+
+
 class Simulated(Kernel):
     """Data set i comes from atom `own[i]`, with standard normal `noise[i]`."""
 
@@ -83,7 +88,7 @@ class Pairs(Simulated):
             value, slope = jax.value_and_grad(self._worth)(rows @ b.T)
             return pull + rows.T @ slope, (value, slope @ b)
 
-        height = min(len(a), max(32, 2**17 // 2 ** (len(b) - 1).bit_length()))
+        height = min(len(a), max(32, _tile() // 2 ** (len(b) - 1).bit_length()))
         by_b, (values, by_a) = jax.lax.scan(
             tile, jnp.zeros_like(b.T), a.reshape(-1, height, a.shape[1])
         )

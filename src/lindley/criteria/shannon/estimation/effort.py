@@ -29,7 +29,7 @@ def average(terms: list[Term], aim: Aim) -> Estimate:
     """The sum of the terms, all on the same data sets."""
     simulation = terms[0].simulation
     settings, sets = simulation.settings, REPLICATES
-    budget = min(max(_BUDGET, 2e4 * simulation.cost), 12 * _BUDGET)
+    budget = settings.patience * min(max(_BUDGET, 2e4 * simulation.cost), 12 * _BUDGET)
     while True:
         for term in terms:
             term.extend(sets)

@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import exprel, xlogy
 
-from lindley.criteria.shannon.estimation.simulation import Simulation
+from lindley.criteria.base import standard_error
+from lindley.criteria.shannon.estimation.simulation import REPLICATES, Simulation
 from lindley.study.arrays import Array
 
 _CLOSE = 4.0  # nats: a wider gap between the bounds is no guide to where the answer lies
@@ -145,7 +146,14 @@ class Classes(Question):
         share = np.where(weighed.own.any(axis=1), (weighed.tallies * weighed.own).sum(axis=1), 1)
         return about_class(values, weighed, share, pool)
 
-    def chance_correct(self, weighed: Weighed, pool: int) -> float:
-        """That the likeliest class is the true one."""
-        truth = weighed.own if pool else self._posterior(weighed)
-        return min(float(truth[np.arange(len(truth)), weighed.tallies.argmax(axis=1)].mean()), 1.0)
+    def chance_correct(self, weighed: Weighed, pool: int) -> tuple[float, float]:
+        """That the likeliest class is the true one, and its error.
+
+        Picking without the truth among the draws is too seldom right, and with it too often.
+        """
+        posterior = self._posterior(weighed)
+        low, high = posterior[np.arange(len(posterior)), weighed.tallies.argmax(1)], posterior.max(1)
+        noise = standard_error(((low + high) / 2).reshape(-1, REPLICATES).mean(axis=0))
+        doubts = max(1 - high.mean(), 0)
+        error = math.hypot(noise, np.mean(high - low) / 2, 0.3 * math.sqrt(doubts / pool) if pool else 0)
+        return min(float(np.mean(low + high)) / 2, 1.0), error

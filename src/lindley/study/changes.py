@@ -12,6 +12,7 @@ from lindley.study.families import Family
 from lindley.study.marginals import Discrete, Guess, Marginal
 from lindley.study.model import Data, Model
 from lindley.study.prior import Prior
+from lindley.study.rivals import RivalModels
 from lindley.study.study import Study
 
 GUESS_STEP = 1.25  # a guess has no spread, so this ratio stands for one standard deviation
@@ -80,7 +81,7 @@ class Noisier(Model):
     def __init__(self, model: Model, ratio: float) -> None:
         super().__init__(model.factors, model.unknown, model.known)
         self.model, self.ratio, self.key = model, ratio, (model, ratio)
-        shared = ("responses", "quantities", "reads", "cost", "precision", "smooth", "varies")
+        shared = ("responses", "quantities", "cost", "precision", "smooth", "varies")
         vars(self).update({name: getattr(model, name) for name in shared})
 
     def _louder(self, data: Data) -> Data:
@@ -112,5 +113,10 @@ class Noisier(Model):
 
 def with_more_noise(study: Study, ratio: float) -> Study:
     study = copy.copy(study)
-    study.likelihood = Noisier(study.likelihood, ratio)
+    if isinstance(model := study.likelihood, RivalModels):
+        study.likelihood = model = copy.copy(model)
+        model.models = {name: Noisier(own, ratio) for name, own in model.models.items()}
+        model.key = (model.key, ratio)
+    else:
+        study.likelihood = Noisier(model, ratio)
     return study

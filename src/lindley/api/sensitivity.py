@@ -1,6 +1,7 @@
 """How much a design depends on the assumptions behind it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -61,6 +62,10 @@ def sensitivity(
         for change, study in _changes(stated, names, wider, shift, noise):
             if isinstance(study, str):
                 notes.append(study)
+                continue
+            if study is design.study and design.even and settings.effort < 1:
+                # A harder search than this one has already found it.
+                scenarios.append(Scenario(change, design.value, design.error, design.value, 1, 0))
                 continue
             try:
                 scenario = _scenario(change, criterion_for(study, settings), design, pool)
@@ -123,9 +128,11 @@ def _improved(criterion: Criterion, runs: np.ndarray, pool: np.ndarray) -> np.nd
     """Where a search from many starts would be slow, the design itself is the one start."""
     space, settings = criterion.study.space, criterion.settings
     start = runs if space.admits(runs) else even_design(space, len(runs), pool)
-    if settings.effort < 1:
+    if settings.effort < 1 and criterion.model.smooth:
         objective = objective_near(criterion, start, pool)
         if objective.seconds(len(runs))[0] * 100 > settings.effort:
+            if objective.noise > 1e-6:  # its blocks are samples, and two will do
+                objective = replace(objective, kernels=objective.kernels[:2])
             search = Search(objective, space, pool, len(runs), settings, 10 * settings.effort)
             rough = search.start((0, start, False)).design
             return polish(objective, space, rough, settings.control, 6, 1e-4)[0]

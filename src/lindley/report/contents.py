@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from lindley.api.evaluate import contrast
 from lindley.api.sensitivity import sensitivity
 from lindley.criteria.catalogue import criterion_for
@@ -22,7 +24,7 @@ from lindley.study.arrays import precise
 from lindley.study.sampling import even_design
 
 Sections = dict[str, list[Item]]
-_LONG = 24  # rows of runs, past which the sentences about them go first
+_LONG = 8  # rows of runs, past which the sentences about them go first
 
 
 def contents(result: Result, command: str) -> Page:
@@ -72,15 +74,21 @@ def _design(result: Design) -> Sections:
 
 @precise()
 def _with_even(result: Design) -> Design:
-    """A design that the user brought has not yet been set against an evenly spread one."""
+    """Only a search for whole runs has already set its design against an evenly spread one."""
     curves, space = curves_of(result), result.study.space
-    if result.even or result.weights is not None or result.stopped_early or curves.singular:
-        return result
-    if curves.slow or not curves.defined or not space.admits(result.runs):
+    if result.even or result.stopped_early or curves.singular or curves.slow or not curves.defined:
         return result
     criterion = criterion_for(result.study, replace(curves.criterion.settings, accuracy=None))
-    even = even_design(space, len(result.runs), curves.pool)
-    return replace(result, even=contrast(criterion, criterion.assess(even), result))
+    if result.weights is not None:
+        count = max(result.study.runs or 0, len(result.runs))
+        even = even_design(space.uncoupled, count, curves.pool)
+        weighted = criterion.relaxed(curves.pool[:256]) or criterion
+        estimate = weighted.assess(even, np.full(count, 1 / count))  # type: ignore[call-arg]
+    elif space.admits(result.runs):
+        estimate = criterion.assess(even_design(space, len(result.runs), curves.pool))
+    else:
+        return result
+    return replace(result, even=contrast(criterion, estimate, result))
 
 
 def _answer(result: Design) -> list[Block]:
@@ -133,7 +141,7 @@ def _sizes(result: Sizes) -> Sections:
         pictures.append(single("Precision against runs", text, plots.precision, result))
     shown = [] if result.runs else [runs_table(chosen, "")]
     return {
-        "Answer": [*result.blocks()],
+        "Answer": [*sorted(result.blocks(), key=lambda block: isinstance(block, Table))],
         "Pictures": pictures,
         f"The design of {len(chosen.runs)} runs": [*shown, *galleries.of_design(chosen)],
         "Diagnostics": [*diagnosis(chosen)],
@@ -160,8 +168,15 @@ def _selection(result: Selection) -> Sections:
             single(
                 "Gain against sites",
                 "The chosen sites, added in the order of the table. The first few need not be the "
-                "best subset of their own size.",
+                "best subset of their own size. The curve falls once a site's new variance is "
+                "below 1, which depends on the units.",
                 plots.gain,
+                result,
+            ),
+            single(
+                "Variance against sites",
+                "The share of all the sites' variance that is left as the chosen ones are added.",
+                plots.precision,
                 result,
             ),
         ],

@@ -6,16 +6,20 @@ from importlib.metadata import version
 
 import lindley
 from lindley.report.parts import Code, Item, Listing
-from lindley.results.base import Result
+from lindley.results.base import Result, Table
 from lindley.results.comparison import Comparison
 from lindley.results.design import Design
+from lindley.results.format import headings, setting
 from lindley.results.posterior import Next, Posterior
 from lindley.results.selection import Selection
 from lindley.results.sensitivity import Sensitivity
 from lindley.results.size import Sizes
+from lindley.study.factors import decode
+from lindley.study.history import History
 from lindley.study.rivals import Rival
 from lindley.study.study import Study
 
+_MOST_ROWS = 100
 _LINDLEY = (
     "Lindley (1956). On a measure of the information provided by an experiment. "
     "Annals of Mathematical Statistics 27."
@@ -93,6 +97,7 @@ def credits(result: Result, study: Study | None, command: str) -> list[Item]:
     return [
         *([Code("Command", command)] if command else []),
         *([_study(study)] if study else []),
+        *([_data(found.history)] if isinstance(found, Posterior) and found.used else []),
         Listing("Methods", [f"{name.capitalize()}: {text}." for name, text in methods.items()]),
         *([Listing("References", references)] if references else []),
     ]
@@ -117,6 +122,19 @@ def _methods(design: Design) -> dict[str, str]:
     if design.rounded:
         methods["whole runs"] = "efficient rounding"
     return methods
+
+
+def _data(history: History) -> Table:
+    study = history.origin
+    rows = [
+        [
+            "" if cell != cell else setting(cell)
+            for cell in (*decode(study.factors, run).values(), *seen)
+        ]
+        for run, seen in zip(history.runs[:_MOST_ROWS], history.values, strict=False)
+    ]
+    cut = f": the first {len(rows)} of {len(history.runs):,} rows" * (len(history.runs) > len(rows))
+    return Table(f"Data{cut}", [*headings(study.factors), *study.likelihood.responses], rows)
 
 
 def _study(study: Study) -> Code:

@@ -50,7 +50,10 @@ class Curves:
         theta = self.criterion.atoms(256, "search").theta[:256]
         if isinstance(self.criterion, FisherCriterion) and self.criterion.point:
             theta = self.criterion.point.theta
-        data = self.study.likelihood.compute(theta, self.pool[:1024])
+        model, runs = self.study.likelihood, self.pool[:1024]
+        data = model.compute(
+            theta[: self.criterion.affordable(0.1, len(runs) * model.cost, 1, 256)], runs
+        )
         return all(valid.all() for family in data for _, _, valid in family.rules())
 
     @cached_property

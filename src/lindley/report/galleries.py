@@ -32,10 +32,11 @@ def several(title: str, text: str, pictures: list[Picture]) -> list[Gallery]:
 
 def of_design(result: Design) -> Iterator[Item]:
     """Those that need no other design to be scored."""
-    study, curves = result.study, curves_of(result)
+    study, curves, bands = result.study, curves_of(result), []
+    few = len(study.factors) <= 3  # with more, one factor's band says little and comes last
     if _predicts(result):
         known = "posterior" if study.history else "prior"
-        yield from several(
+        bands = several(
             f"The runs over the {known} predictive band",
             "The darker band holds 90% of the curves, and any lighter one 90% of the data. Each "
             "run is drawn at its own median prediction."
@@ -47,6 +48,7 @@ def of_design(result: Design) -> Iterator[Item]:
                 for x in study.factors
             ],
         )
+    yield from bands * few
     if len(study.factors) > 1 or result.weights is not None:
         text = {
             1: "The share of the runs that each point gets.",
@@ -58,8 +60,8 @@ def of_design(result: Design) -> Iterator[Item]:
             "Prior against expected posterior width",
             "By the normal approximation to the posterior. A short bar is a parameter that the "
             "design pins down."
-            + f" These are the {MOST_BARS} least learned."
-            * (count > MOST_BARS),
+            + " The prior here is what is known after the data." * bool(study.history)
+            + f" These are the {MOST_BARS} least learned." * (count > MOST_BARS),
             plots.precision,
             result,
             min(count, MOST_BARS),
@@ -74,6 +76,7 @@ def of_design(result: Design) -> Iterator[Item]:
             plots.equivalence,
             result,
         )
+    yield from bands * (not few)
 
 
 def of_alternatives(result: Design) -> Iterator[Item]:

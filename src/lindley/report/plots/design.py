@@ -47,6 +47,9 @@ def predictive(
             entries[band.label] = line
         else:
             entries = {"runs": dots, "curve": areas[-1]} | ({} if binary else {"data": areas[0]})
+    if not names_of(list(study.factors.values())[j]):  # dots that overlap can be counted here
+        at = np.unique(result.runs[:, j])
+        ax.vlines(at, 0, 0.04, ORANGE, lw=0.8, transform=ax.get_xaxis_transform())
     if seen := study.history:
         many = len(seen.runs) > 500
         entries["observed"] = ax.scatter(

@@ -4,7 +4,7 @@ from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from lindley.criteria.diagnostics import Precision
 from lindley.errors import InputError
@@ -27,9 +27,16 @@ def with_priors(result: Design) -> list[Precision]:
     return [one for one in found if 1e-99 < one.prior_sd < np.inf]
 
 
-def precision(result: Design | Sizes, ax: Axes | None = None) -> Axes:
-    """Each parameter's expected posterior width beside its prior width, or against the runs."""
-    style.require(result, Design, Sizes)
+def precision(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axes:
+    """Each parameter's posterior width beside its prior width; or what is left, against size."""
+    style.require(result, Design, Sizes, Selection)
+    if isinstance(result, Selection):
+        ax = style.axes(ax)
+        ax.plot([1, *result.unexplained], color=BLUE, marker="." * (len(result.order) < 60))
+        ax.set(xlabel="sites", ylabel="variance left", ylim=(0, None))
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        return ax
     if isinstance(result, Sizes):
         return _precision_by_size(result, style.axes(ax))
     if not (found := with_priors(result)):
@@ -59,6 +66,11 @@ def _precision_by_size(result: Sizes, ax: Axes) -> Axes:
         sds = [own.get(name, np.nan) for own in each]
         (entries[name],) = ax.plot(sizes, sds, ".-", color=colour)
     ax.set(xlabel="runs", ylabel="expected standard deviation", yscale="log")
+    low, high = ax.get_ylim()
+    steps = (1,) if high > 300 * low else (1, 2, 5)
+    ax.yaxis.set_major_locator(LogLocator(subs=steps) if high > 10 * low else MaxNLocator(5))
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter(NullFormatter())
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     style.legend(ax, entries)
     return ax

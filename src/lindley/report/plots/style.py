@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from lindley.errors import InputError, suggest
 from lindley.results.format import headings
@@ -56,6 +57,8 @@ def factor_axis(ax: Axes, study: Study, j: int, which: str = "x") -> None:
         axis.set_ticks(shown, [text(levels[i], 16) for i in shown], **turn)
     elif isinstance(factor, Levels) and len(factor.levels) <= 4:
         axis.set_ticks(factor.codes)
+    else:
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     margin = 0.5 if levels else 0.04 * (factor.high - factor.low) or 0.5
     getattr(ax, f"set_{which}lim")(factor.low - margin, factor.high + margin)
 
@@ -70,7 +73,7 @@ def legend(ax: Axes, entries: dict[str, Any]) -> None:
     """Above the axes, where it hides nothing."""
     # Matplotlib drops a label that starts with an underscore.
     labels = [" " * name.startswith("_") + text(name, 26) for name in entries]
-    columns = max(1, 50 // (6 + max(map(len, labels))))
+    columns = max(1, 56 // (5 + max(map(len, labels))))
     ax.legend(
         entries.values(), labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns,
         frameon=False, fontsize="small", borderaxespad=0, handlelength=1.2, columnspacing=1,

@@ -12,6 +12,7 @@ from lindley import InputError
 from lindley.files import grids
 from lindley.files.reading import read_columns
 from lindley.files.writing import check_writable, write_table, write_text
+from lindley.study.file import load
 
 WANTED = {"t": None, "site": ["arm", "left leg"]}
 
@@ -59,6 +60,10 @@ def workbook(**sheets):
 )
 def test_one_table_as_people_save_it(content):
     assert lists(read(content)) == {"t": [0.5, 1250], "site": [0, 1]}
+
+
+def test_full_width_digits():
+    assert lists(read("t\n\uff0d\uff11\uff0e\uff15\n", {"t": None})) == {"t": [-1.5]}
 
 
 def test_a_single_column_with_decimal_commas():
@@ -195,11 +200,24 @@ def test_hopeless_paths(path, message):
 def test_a_failed_write_keeps_the_old_file(monkeypatch):
     write_text("page.html", "old")
 
-    def fill_the_disk(path, data):
-        path.write_text("ne")
+    def fill_the_disk(descriptor):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
+    monkeypatch.setattr("os.fsync", fill_the_disk)
     with pytest.raises(InputError, match="No space left"):
         write_text("page.html", "new")
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"page.html": "old"}
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("runs =\u00a03", "Line 4 has a no-break space"),
+        ("criterion = \u201cD\u201d", "Line 4 has a left double quotation mark"),
+        ('runs = "3"', "design.runs = '3': should be a valid integer"),
+    ],
+)
+def test_a_study_file_that_only_looks_right(line, words):
+    write_text("study.toml", f"[factors]\nx = {{ range = [0, 1] }}\n[design]\n{line}\n")
+    with pytest.raises(InputError, match=words):
+        load("study.toml")

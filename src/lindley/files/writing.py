@@ -97,7 +97,10 @@ def _write_bytes(path: Path, data: bytes) -> None:
         target = path.resolve()
         draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            draft.write_bytes(data)
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())  # or a power cut could leave the new name on no content
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)

@@ -1,6 +1,8 @@
 """The study file: TOML, checked against a schema, and mapped onto `Study`."""
 
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -91,12 +93,21 @@ def load(path: str | Path) -> Study:
     except UnicodeDecodeError:
         problem = "this is not UTF-8 text. Save it as UTF-8."
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        problem = f"this is not valid TOML: {error}. Formulas and priors go in double quotes."
+        problem = f"this is not valid TOML: {error}. {_toml_remedy(text)}"
     except ValidationError as error:
         problem = _explain(error)
     except InputError as error:
         problem = str(error)
     raise InputError(f"{path}: {problem}")
+
+
+def _toml_remedy(text: str) -> str:
+    # A word processor or a web page leaves characters that look right and are not.
+    for number, line in enumerate(text.split("\n"), 1):
+        if odd := re.match("[^\"'#]*?([\u00a0\u202f\u2018\u2019\u201c\u201d\u2212])", line):
+            name = unicodedata.name(odd[1]).lower()
+            return f"Line {number} has a {name}. Type it again as a plain character."
+    return "Formulas and priors go in double quotes."
 
 
 def _build(file: StudyFile, folder: Path, text: str) -> Study:
@@ -145,4 +156,4 @@ def _explain(error: ValidationError) -> str:
     if first["type"] == "model_type" and path[0] == "factors":
         return f"write the factor as {path[-1]} = {{ range = [0, 1] }} or {{ levels = [1, 2] }}."
     expected = first["msg"].replace("Input should", "should").split(" or instance")[0]
-    return f"{'.'.join(path)} = {str(first['input'])[:60]}: {expected[0].lower()}{expected[1:]}."
+    return f"{'.'.join(path)} = {repr(first['input'])[:60]}: {expected[0].lower()}{expected[1:]}."

@@ -1,5 +1,7 @@
 """The ask-and-tell loop."""
 
+from unittest.mock import Mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 from scipy import special, stats
 
 import lindley as ly
+from lindley.posterior.belief import Stratum
 
 X = {"x": ly.Range(-1, 1)}
 NORMALS = {"a": "normal(0, 1)", "b": "normal(0, 1)"}
@@ -154,3 +157,31 @@ def test_a_budget_buys_the_most_for_its_cost():
     run(loop, lambda x: 0.0, 20)
     with pytest.raises(ly.NoAnswer, match="budget"):
         loop.ask()
+
+
+def test_a_result_that_nothing_explains_is_taken_back(tmp_path):
+    study = ly.Study(X, {"a": "uniform(0, 1)"}, "normal(a, 1e-160)")
+    (path := tmp_path / "data.csv").write_text("x,y\n0,\n")
+    loop = ly.Adaptive(study, path)
+    with pytest.raises(ly.NoAnswer, match="was not recorded"):
+        loop.tell({"x": 0}, 7)
+    assert (loop.count, path.read_text()) == (0, "x,y\n0,\n")
+    assert loop.mean["a"] == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_result_outlasts_an_interruption(tmp_path, monkeypatch):
+    loop = ly.Adaptive(LINE, tmp_path / "data.csv")
+    with monkeypatch.context() as patch:
+        patch.setattr(Stratum, "absorb", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            loop.tell({"x": 0}, 1)
+    assert ly.Adaptive(LINE, tmp_path / "data.csv").mean == loop.mean
+    assert loop.mean["a"] == pytest.approx(0.8, abs=0.05)
+
+
+def test_an_existing_run_counts_once_when_it_is_made():
+    model, levels = "normal(a + b*x, 1)", {"x": ly.Levels([0, 1])}
+    loop = ly.Adaptive(ly.Study(levels, NORMALS, model, max_replicates=2, existing={"x": [1]}))
+    for x in (0, 0, 1):
+        loop.tell({"x": x}, 0.0)
+    assert loop.ask() == {"x": 1}

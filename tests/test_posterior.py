@@ -292,6 +292,22 @@ def test_limits_count_the_runs_made_but_not_those_left_empty():
     assert ly.next(apart, data, runs=4).runs.ravel().tolist() == [-0.5, 0, 0.5, 1]
 
 
+def test_data_that_break_the_gap_do_not_block_new_runs():
+    apart = ly.Study({"x": ly.Range(-1, 1, min_gap=0.5)}, NORMALS, "normal(a + b*x, 0.5)")
+    found = ly.next(apart, line_data(300), runs=4)
+    assert found.runs.ravel().tolist() == [-1, -0.5, 0.5, 1]
+    assert "only among the new runs" in found.notes[-1]
+
+
+def test_several_files_are_one_table(tmp_path):
+    data, paths = line_data(10), [tmp_path / "first.csv", tmp_path / "second.xlsx"]
+    data[:4].to_csv(paths[0])
+    data[4:].to_excel(paths[1])
+    assert ly.update(LINE, paths).mean == pytest.approx(ly.update(LINE, data).mean)
+    with pytest.raises(ly.InputError, match="given twice"):
+        ly.update(LINE, [*paths, str(paths[0])])
+
+
 def test_the_command_reads_back_a_run_sheet(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -312,3 +328,7 @@ def test_the_command_reads_back_a_run_sheet(tmp_path, monkeypatch):
     assert found["design"] == [{"x": sheet.x[3]}]
     assert found["value"] == pytest.approx(gain(conjugate(sheet[:3])[1], sheet.x[3]))
     assert (found["posterior"]["rows_used"], found["posterior"]["rows_skipped"]) == (3, 1)
+    sheet[:1].to_csv("more.csv")
+    assert command("next line.toml runs.csv more.csv --json")["posterior"]["rows_used"] == 4
+    with pytest.raises(ly.InputError, match="would be overwritten"):
+        command("next line.toml runs.csv more.csv --out more.csv")

@@ -11,6 +11,7 @@ from lindley.api.session import posed
 from lindley.api.update import summaries, summarise
 from lindley.criteria.base import Settings
 from lindley.errors import InputError, NoAnswer
+from lindley.files.writing import write_text
 from lindley.posterior.belief import pooled
 from lindley.posterior.choice import OPTIONS, best_run
 from lindley.posterior.data import read_data
@@ -19,7 +20,7 @@ from lindley.posterior.sampling import Tracker, sharpened
 from lindley.results.posterior import Posterior, Summary
 from lindley.study.arrays import precise
 from lindley.study.factors import decode
-from lindley.study.history import History
+from lindley.study.history import History, without
 from lindley.study.sampling import pool_of_runs
 from lindley.study.space import row_keys
 from lindley.study.study import Study
@@ -75,9 +76,10 @@ class Adaptive:
 
     def _options(self, rng: np.random.Generator) -> np.ndarray:
         history, pool = self._history, self._pool
-        earlier, made = np.split(history.made, [self._inherited])
-        planned = history.unmade(history.origin.planned)
-        space = replace(self.study.space, taken=np.vstack([planned, earlier]))
+        made, space = history.made[self._inherited :], self.study.space
+        if len(planned := self.study.planned):  # one that has since been made counts once
+            taken = np.vstack([without(space.taken, planned), without(planned, made)])
+            space = replace(space, taken=taken)
         if len(pool) > OPTIONS:
             places = np.searchsorted(row_keys(pool)[:-1], np.unique(row_keys(made[-_RECENT:])))
             places = np.append(places, rng.choice(len(pool), OPTIONS, replace=False))
@@ -90,7 +92,7 @@ class Adaptive:
     def tell(self, run: Mapping[str, Any], result: Any) -> None:
         """Record the run as it was made, and its result: a number, or a dict by response.
 
-        None or NaN stands for a measurement that failed.
+        None or NaN stands for a measurement that failed. A result that is refused changes nothing.
         """
         factors, responses = self.study.factors, self.study.likelihood.responses
         if not isinstance(result, Mapping) and len(responses) == 1:
@@ -102,12 +104,19 @@ class Adaptive:
         row = {name: run[name] for name in factors} | {name: result.get(name) for name in responses}
         with precise():
             runs, values = read_data(self.study, [row])
-            if self._journal:
-                told = [None if np.isnan(value) else value for value in values[0].tolist()]
-                self._journal.add(
-                    decode(factors, runs[0]) | dict(zip(responses, told, strict=True))
-                )
-        self._history += (runs, values)
+            told = [None if np.isnan(value) else value for value in values[0].tolist()]
+            row = decode(factors, runs[0]) | dict(zip(responses, told, strict=True))
+            # Saved before the slow part, which a crash or Ctrl-C may interrupt.
+            text = self._journal.add(row) if self._journal else ""
+            before = self._history
+            self._history += (runs, values)
+            try:
+                self._tracker.follow(self._history)
+            except NoAnswer as error:
+                self._history = before
+                if self._journal:
+                    write_text(self._journal.path, text)
+                raise NoAnswer(f"The result {dict(result)} was not recorded. {error}") from None
 
     def _particles(self) -> tuple[np.ndarray, np.ndarray]:
         z, weights = pooled(self._tracker.follow(self._history))

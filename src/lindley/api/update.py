@@ -1,5 +1,6 @@
 """The verbs for after data: `update`, and `next`."""
 
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ def update(
     progress: Progress | None = None,
     workers: Workers = None,
 ) -> Posterior:
-    """The posterior after `data`: a table with a column for each factor and each response."""
+    """The posterior after `data`: a table, or a list of files, with factor and response columns."""
     # Half a posterior is no answer, so there is no time limit, and Ctrl-C stops at once.
     study, settings = posed(study), Settings(seed, control=Control(progress=progress))
     with (
@@ -68,7 +69,24 @@ def next(
         smoothing = min(posterior.misfit / 3, abs(found.value) * min(10 * posterior.misfit, 1))
         bias = np.hypot(found.estimate.bias, smoothing)
         found = replace(found, estimate=replace(found.estimate, bias=float(bias)))
+    found = replace(found, notes=[*found.notes, *_notes(posterior)])
     return Next(**{f.name: getattr(found, f.name) for f in fields(found)}, posterior=posterior)
+
+
+def _notes(posterior: Posterior) -> Iterator[str]:
+    study = posterior.before
+    if posterior.used and study.space.gaps.any():
+        yield (
+            "The data have runs closer than min_gap, so it holds only among the new runs."
+            if posterior.history.crowded
+            else "The new runs also keep min_gap from the runs in the data."
+        )
+    for name, chance in posterior.models.items():
+        if chance > 0.999 and study.goal and list(study.goal.names) == ["model"]:
+            yield (
+                f"The data have all but settled on {name}, so no run can add much. To learn its "
+                "parameters, use --target parameters."
+            )
 
 
 def summarise(

@@ -12,7 +12,10 @@ from lindley.cli.verbs import StudyFile, Verb, verb
 @verb
 def next(
     study: StudyFile,
-    data: Annotated[Path, Argument(help="All results so far: factor and response columns.")],
+    data: Annotated[
+        list[Path],
+        Argument(help="All results so far, in one file or several: factor and response columns."),
+    ],
     runs: Runs = None,
     windows: Windows = None,
 ) -> Verb:

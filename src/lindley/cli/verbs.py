@@ -60,9 +60,10 @@ def _run(
         )
     if scheduler and workers > 1:
         raise InputError("Give --workers for this machine or --scheduler for a cluster, not both.")
+    inputs = [one for given in arguments for one in (given if isinstance(given, list) else [given])]
     for path in filter(None, (out, report)):
         check_writable(path, table=path is out)
-        if path.resolve() in [given.resolve() for given in arguments if isinstance(given, Path)]:
+        if path.resolve() in [given.resolve() for given in inputs if isinstance(given, Path)]:
             raise InputError(f"{path} is an input, and would be overwritten. Choose another path.")
     _use_compilation_cache()
     with progress_bar() as progress:

@@ -30,7 +30,7 @@ def contradictions(history: History, z: np.ndarray, rng: np.random.Generator) ->
         [
             (
                 2 * ndtr(-abs(z[:, j])) * len(prior.names),
-                f"The data put {name} near {np.median(theta[:, j]):.4g}, in the far "
+                f"The data put {name} in the far "
                 f"{'upper' if np.median(z[:, j]) > 0 else 'lower'} tail of its prior, which still "
                 "holds it back. Check the units, or widen that prior.",
             )

@@ -4,20 +4,24 @@ A run's worth is how far it is expected to move the particles' weights. Rounds w
 draws narrow the options down.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
+import jax
 import numpy as np
 
 from lindley.numerics.rules import product
 from lindley.posterior.belief import resample
-from lindley.posterior.data import predict
+from lindley.posterior.data import compact, predict
 from lindley.study.families import Bernoulli, Normal
 from lindley.study.model import Data
 from lindley.study.study import Study
 
 OPTIONS = 256
 _ROUNDS = ((OPTIONS, 128, 16), (32, 256, 32), (6, 1024, 64))  # options, atoms, simulated results
+_BATCH = 2**17  # log likelihoods that stay in the cache
 _GROUPS = 16  # into which continuous targets are cut
 
 
@@ -123,8 +127,7 @@ class _Atoms:
         prior, features = self.weights[:, None], self.features
         before = prior if features is None else features.T @ prior
         log_prior, total = np.log(np.maximum(prior, 1e-300)), 0
-        for result in zip(*ys, strict=True):
-            logs = sum(family.log_prob(y) for family, y in zip(data, result, strict=True))
+        for logs in _log_likelihoods(data, ys):
             top = (logs + log_prior).max(axis=0)
             logs = np.clip(logs - top, -600, 600)
             joint = prior * np.exp(logs)
@@ -138,3 +141,13 @@ class _Atoms:
                 shift = (after * np.log(after / (before + 1e-300))).sum(axis=0)
             total += shift * (mass * np.exp(top) if every else 1 / len(ys[0]))
         return np.asarray(total)
+
+
+def _log_likelihoods(data: Data, ys: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """(atoms, options) for each result. A batch of results shares the terms that lack y."""
+    shape, data = data[0].arrays[0].shape, jax.tree.map(compact, data)
+    step = max(_BATCH // math.prod(shape), 1)
+    for i in range(0, len(ys[0]), step):
+        each = (f.log_prob(y[i : i + step, None]) for f, y in zip(data, ys, strict=True))
+        for logs in reduce(np.add, each):
+            yield np.broadcast_to(logs, shape)

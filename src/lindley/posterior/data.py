@@ -1,7 +1,10 @@
 """Observations: read, checked, and condensed into a likelihood."""
 
-from collections.abc import Callable
+import os
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -24,6 +27,8 @@ Term = tuple[np.ndarray, np.ndarray, np.ndarray]  # of one response: runs by ind
 
 def read_data(study: Study, source: Source) -> tuple[np.ndarray, np.ndarray]:
     """The runs, which may lie outside the study's ranges, and their responses, NaN if missing."""
+    if isinstance(source, list | tuple) and source and all(map(_is_path, source)):
+        return _read_files(study, source)
     responses = study.likelihood.responses
     for name in set(responses) & set(study.factors):
         raise InputError(f"'{name}' is both a factor and a response. Rename one.")
@@ -38,6 +43,19 @@ def read_data(study: Study, source: Source) -> tuple[np.ndarray, np.ndarray]:
     values = np.column_stack([columns.values[name] for name in responses])
     check_values(study, runs, values, columns.where)
     return runs, values
+
+
+def _is_path(source: Source) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _read_files(study: Study, paths: Sequence[str | Path]) -> tuple[np.ndarray, np.ndarray]:
+    """Such as the run sheets of several rounds."""
+    for path, count in Counter(Path(path).resolve() for path in paths).items():
+        if count > 1:
+            raise InputError(f"{path} is given twice, and would count twice. Give it once.")
+    runs, values = zip(*(read_data(study, path) for path in paths), strict=True)
+    return np.vstack(runs), np.vstack(values)
 
 
 def check_values(
@@ -140,10 +158,13 @@ def _sum_terms(data: Data, terms: list[Term]) -> Array:
     return total
 
 
-def _columns(index: np.ndarray, field: Array) -> Array:
+def compact(field: Array) -> Array:
     """A field that is the same for all draws is kept as one row, which saves most logarithms."""
-    same = isinstance(field, np.ndarray) and not field.strides[0]
-    return library(field).take(field[:1] if same else field, index, axis=1)
+    return field[:1] if isinstance(field, np.ndarray) and not field.strides[0] else field
+
+
+def _columns(index: np.ndarray, field: Array) -> Array:
+    return library(field).take(compact(field), index, axis=1)
 
 
 @partial(jax.jit, static_argnums=0)

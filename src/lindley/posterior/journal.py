@@ -36,8 +36,8 @@ class Journal:
                 f"{path} has no column '{name}'. It needs a header row with: {', '.join(names)}."
             )
 
-    def add(self, row: Mapping[str, float | str | None]) -> None:
-        """The file is replaced in one step, so a crash cannot leave half a row."""
+    def add(self, row: Mapping[str, float | str | None]) -> str:
+        """Returns the old text. It is replaced in one step, so a crash cannot leave half a row."""
         cells = [""] * len(self.header)
         for name, value in row.items():
             if isinstance(value, float):
@@ -51,6 +51,7 @@ class Journal:
         writer = csv.writer(lines, delimiter=self.separator, lineterminator=ending)
         writer.writerows([cells] if text.strip() else [self.header, cells])
         write_text(self.path, text + ending * (text[-1:] not in "\n") + lines.getvalue())
+        return text
 
     def _text(self) -> str:
         try:

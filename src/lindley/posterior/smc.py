@@ -70,7 +70,8 @@ def _stage(now: Particles, mover: "_Mover") -> Particles:
     key = jax.random.key(int(mover.rng.integers(2**31)))
     state, info = base.step(key, state, move, weigh, _resample)
     weights, gain = np.asarray(state.weights), float(info.log_likelihood_increment)
-    return Particles(*state.particles, weights / weights.sum(), now.log_evidence + gain, heat)
+    points, densities = state.particles
+    return Particles(points, densities, weights / weights.sum(), now.log_evidence + gain, heat)
 
 
 def warm_up(count: int) -> None:

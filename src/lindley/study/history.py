@@ -33,7 +33,24 @@ class History:
     def complete(self) -> np.ndarray:
         return self.runs[~np.isnan(self.values).any(axis=1)]
 
+    @property
+    def crowded(self) -> bool:
+        """Whether the data break a minimum gap, which must then be a limit within one session."""
+        steps = np.diff(np.sort(self.made, axis=0), axis=0)
+        return bool((steps < 0.9 * self.origin.space.gaps).any())  # real runs slip a little
+
+    @property
+    def taken(self) -> np.ndarray:
+        """The runs that count towards the gaps and replicates of new ones."""
+        planned = self.origin.planned
+        return planned if self.crowded else np.vstack([self.unmade(planned), self.made])
+
     def unmade(self, planned: np.ndarray) -> np.ndarray:
         """The planned runs that the data do not account for."""
-        left = Counter(map(tuple, planned.tolist())) - Counter(map(tuple, self.made.tolist()))
-        return np.array(list(left.elements())).reshape(-1, planned.shape[1])
+        return without(planned, self.made)
+
+
+def without(runs: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Each of the others cancels one equal run."""
+    left = Counter(map(tuple, runs.tolist())) - Counter(map(tuple, others.tolist()))
+    return np.array(list(left.elements())).reshape(-1, runs.shape[1])

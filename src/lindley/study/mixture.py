@@ -35,7 +35,7 @@ class Mixture(Marginal):
         cell = np.unique(values[:, self.discrete], axis=0, return_inverse=True)[1].ravel()
         shares = np.bincount(cell, weights)
         members = np.split(np.argsort(cell), np.cumsum(np.bincount(cell))[:-1])
-        like, centres, roots, kept = None, [], [], []
+        like, centres, roots, kept = None, [], [], list[float]()
         self.shapes: dict[int, Gaussians] = {}  # for the cells that one normal does not fit
         for c in np.argsort(-shares)[: np.sum(shares > 1e-12)]:
             own, mass = points[members[c]], weights[members[c]]

@@ -122,6 +122,8 @@ class Space:
             if gap
         ]
         limits += [f"max_replicates = {self.max_replicates}"] if self.max_replicates else []
+        if limits and len(self.taken):
+            limits[-1] += " (earlier runs count)"
         limits += [f"budget = {self.budget:g}"] if self.budget is not None else []
         return " or ".join(limits)
 

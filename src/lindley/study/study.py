@@ -99,7 +99,7 @@ class Study:
         """A copy whose prior is the posterior. The runs made count towards gaps and replicates."""
         study, origin = copy.copy(self), history.origin
         study.history, study.prior, study.planned = history, prior, history.unmade(origin.planned)
-        study.space = replace(origin.space, taken=np.vstack([study.planned, history.made]))
+        study.space = replace(origin.space, taken=history.taken)
         study._settle()
         return study
 

@@ -1,15 +1,17 @@
 """Updating on data, and the ask-and-tell loop."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import lindley as ly
 
 Row = tuple[str, str, str]
+EXAMPLES = Path(__file__).parents[1] / "examples"
 SHOTS, TRIALS = 50, 100
 
 
@@ -24,13 +26,37 @@ def _simulate(study: ly.Study, truth: list[float], runs: Any, rng: np.random.Gen
     return family.quantile(rng.random(family.arrays[0].shape))[0]
 
 
-def _updates(shared: Path) -> Iterable[Row]:
-    study, rng = ly.load(shared / "studies" / "pk.toml"), np.random.default_rng(0)
+def _updates() -> Iterable[Row]:
+    study, rng = ly.load(EXAMPLES / "pk.toml"), np.random.default_rng(0)
     for count in (15, 300, 10_000):
         times = rng.uniform(0, 24, count)
         data = {"t": times, "y": _simulate(study, [0.12, 1.3, 17], times, rng)}
         ly.update(study, data)
         yield f"update, pk, {count:,} rows, warm", f"{_seconds(ly.update, study, data):.2f} s", ""
+
+
+def _theophylline(path: Path) -> Iterable[Row]:
+    """The first subject's early samples choose the rest; all eleven choose a later occasion's."""
+    subject = pd.read_csv(path).query("Subject == 1")
+    parameters = {
+        "ka": "90% between 0.5 and 5",
+        "ke": "90% between 0.04 and 0.16",
+        "V": "90% between 0.3 and 0.7",
+        "sigma": "90% between 0.3 and 1.5",
+        "dose": subject.Dose.iloc[0],
+    }
+    curve = "dose / V * ka / (ka - ke) * (exp(-ke * Time) - exp(-ka * Time))"
+    for data, earliest in ((subject[:5], 2.5), (subject, 0)):
+        factors = {"Time": ly.Range(earliest, 24, min_gap=0.25)}
+        study = ly.Study(factors, parameters, responses={"conc": f"normal({curve}, sigma)"})
+        start = time.process_time()
+        found = ly.next(study, data, runs=3)
+        yield (
+            f"theophylline, subject 1: 3 times from {earliest} to 24 h, after {len(data)} samples",
+            f"{', '.join(f'{t:g}' for t in found.runs.ravel())} h; "
+            f"gain {found.value:.3f} ± {found.error:.3f} nats; {time.process_time() - start:.1f} s",
+            f"above the evenly spread design's {found.to_dict()['even']['value']:.3f} nats",
+        )
 
 
 def _steps() -> Iterable[Row]:
@@ -101,7 +127,9 @@ def _frequency() -> Iterable[Row]:
         )
 
 
-def rows(shared: Path) -> Iterable[Row]:
-    yield from _updates(shared)
+def rows(shared: Path | None) -> Iterator[Row]:
+    yield from _updates()
+    if shared:
+        yield from _theophylline(shared / "data" / "theoph.csv")
     yield from _steps()
     yield from _frequency()

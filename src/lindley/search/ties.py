@@ -49,9 +49,9 @@ def tied_space(
     if space.continuous.any() and not space.coupled:
         control, objective = criterion.settings.control, optima.objective
         groups = np.split(peaks[: len(peaks) // runs * runs], len(peaks) // runs)
-        groups = [polish(objective, space, some, control, 50, 1e-12) for some in groups[-6:]]  # type: ignore[misc]
+        tops = [polish(objective, space, some, control, 50, 1e-12) for some in groups[-6:]]
         peaks = np.vstack(
-            [optima.best, *(shortened(objective, space, d, v - 1e-10) for d, v, _ in groups)]
+            [optima.best, *(shortened(objective, space, d, v - 1e-10) for d, v, _ in tops)]
         )
     peaks = np.vstack([peaks, pool])
     gains = tied.gains(peaks)

@@ -1,5 +1,7 @@
 """The `lindley` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -31,6 +33,9 @@ app.command()(new)
 
 
 def main() -> None:
+    # Collecting garbage during the imports and at exit would add half a second to each command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except LindleyError as error:

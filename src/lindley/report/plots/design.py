@@ -53,7 +53,13 @@ def predictive(
     if seen := study.history:
         many = len(seen.runs) > 500
         entries["observed"] = ax.scatter(
-            seen.runs[:, j], seen.values[:, k], 3 if many else 16, INK, "x", lw=1, rasterized=many
+            seen.runs[:, j],
+            seen.values[:, k],
+            3 if many else 16,
+            INK,
+            marker="x",
+            lw=1,
+            rasterized=many,
         )
     style.factor_axis(ax, study, j)
     name = style.text(study.likelihood.responses[k])

@@ -72,10 +72,16 @@ class PosteriorCriterion(Criterion):
         blurs = 1.25 ** np.arange(200)
         gains = np.log1p((signals / blurs[:, None, None]) ** 2).sum(axis=2) @ atoms.weights / 2
         least = int(np.argmax(gains <= math.log(self._most_atoms(len(design)) / 8)))
+        if least and (sharp := self.sharp_sequel(design, pool)):
+            return sharp
         # Posteriors this sharp are normal, unless there are several modes or edges.
         if least and self.faithful(first.score(design)[0], self.judge(design)):
             return None
         return self._pairs(pool, len(design), gains[least], blurs[least])
+
+    def sharp_sequel(self, design: np.ndarray, pool: np.ndarray) -> Objective | None:
+        """A stand-in that needs no atoms, for posteriors too sharp for them."""
+        return None
 
     def faithful(self, promised: float, true: Estimate) -> bool:
         raise NotImplementedError
@@ -133,6 +139,9 @@ class Shannon(PosteriorCriterion):
         if is_finite(self.prior) or objectives.classes(self, self.atoms(256, "probe")) is None:
             return super().first_objective(pool, runs)
         return objectives.discriminant_objective(self, runs)
+
+    def sharp_sequel(self, design: np.ndarray, pool: np.ndarray) -> Objective | None:
+        return objectives.tangents_objective(self, design, pool)
 
     def faithful(self, promised: float, true: Estimate) -> bool:
         return abs(promised - true.value) < 0.015 * true.value + 0.02 + 2 * true.error

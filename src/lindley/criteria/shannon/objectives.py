@@ -12,6 +12,7 @@ from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Kernel, Objective
 from lindley.criteria.shannon.outcomes import Outcomes, outcome_count
 from lindley.criteria.shannon.surrogates import Discriminant, Pairs, as_normal
+from lindley.criteria.shannon.tangents import Fits
 from lindley.numerics.rules import (
     Atoms,
     gauss_atoms,
@@ -21,6 +22,7 @@ from lindley.numerics.rules import (
     uniforms,
 )
 from lindley.study.families import Normal
+from lindley.study.marginals import Discrete
 
 MAX_ATOMS = 2**14
 _MAX_OUTCOMES, _MAX_CLASSES, _BLOCKS = 2**17, 32, 16
@@ -28,9 +30,9 @@ _MAX_OUTCOMES, _MAX_CLASSES, _BLOCKS = 2**17, 32, 16
 
 def _sampled(kernel: Callable[[int], Kernel], runs: int, noise: float, trusted: bool) -> Objective:
     """Blocks of one shape, so one compilation serves both the sketches and the whole."""
-    seconds = kernel(0).seconds(runs)[0]
+    seconds = (first := kernel(0)).seconds(runs)[0]
     count = _BLOCKS if seconds < 2e-3 else _BLOCKS // 2
-    kernels = jax.device_put([kernel(block) for block in range(count)])
+    kernels = jax.device_put([first, *map(kernel, range(1, count))])
     effort = float(np.clip(2000 * seconds, 2, 8))
     return Objective(kernels, lambda index: kernels[index % count], effort, noise, trusted)
 
@@ -156,6 +158,23 @@ def _normal_scores(values: np.ndarray) -> np.ndarray:
     scores = ndtri((rankdata(values, axis=0) - 0.5) / len(values))
     axes, sizes, _ = np.linalg.svd(scores - scores.mean(axis=0), full_matrices=False)
     return axes[:, sizes > 1e-6 * sizes[0]] * math.sqrt(len(values))
+
+
+def tangents_objective(
+    criterion: Criterion, design: np.ndarray, pool: np.ndarray
+) -> Objective | None:
+    """If one parameter of a few values is to be learned, alone or with all the continuous ones."""
+    goal, discrete = criterion.study.goal, criterion.prior.are(Discrete)
+    columns = (goal.columns or []) if goal else np.flatnonzero(discrete).tolist()
+    if len(columns) != 1 or not discrete[columns[0]] or discrete.all() or criterion.model.slow:
+        return None
+    # A few other runs make the fits good for designs unlike this one.
+    fits = Fits(criterion, columns[0], np.vstack([criterion.whole(design), pool[:4]]))
+    if len(fits.values) > _MAX_CLASSES:
+        return None
+    each = len(fits.values) * len(discrete) * len(design) * criterion.model.cost
+    truths = criterion.affordable(0.01, each, 32, 128)
+    return _sampled(lambda index: fits.kernel(index, truths, len(design)), len(design), 1e-4, False)
 
 
 def discriminant_objective(criterion: Criterion, runs: int) -> Objective:

@@ -18,6 +18,11 @@ def as_normal(data: Data) -> tuple[Array, Array]:
     return library(*means).hstack(means), library(*means).hstack(sds)
 
 
+def signed_level(score: Array) -> tuple[Array, Array]:
+    """Like a logarithm, for a lower bound that may fall below zero."""
+    return np.arcsinh(100 * score), 1 / np.hypot(0.01, score)
+
+
 def _tile() -> int:
     """Pairs at a time: what a processor's cache holds, or what keeps an accelerator busy."""
     return 2**17 if jax.default_backend() == "cpu" else 2**24
@@ -140,7 +145,7 @@ class Discriminant(Simulated):
         return (self.features[self.own] * told).sum(axis=1).mean()
 
     def level(self, score: Array) -> tuple[Array, Array]:
-        return np.arcsinh(100 * score), 1 / np.hypot(0.01, score)
+        return signed_level(score)
 
     def seconds(self, runs: int) -> tuple[float, float]:
         (sets, width), (atoms, classes) = self.noise.shape, self.features.shape

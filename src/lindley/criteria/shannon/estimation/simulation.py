@@ -104,7 +104,7 @@ class Simulation:
         """Fields (..., distinct runs) from theta (..., p). Axes where they agree have length 1."""
         model, runs = self.model, self.groups.runs
         compiled = model.smooth and type(model).compute is not FormulaModel.compute
-        size = 2 ** round(math.log2(max(min(3e4 / len(runs), 2e-3 / self.cost), 16)))
+        size = 2 ** round(math.log2(max(min(3e4 / len(runs), 2e-3 / self.cost), 64)))
         size = min(size, 512) if compiled else size if model.smooth else theta.size
         function = model if checked else model.compute
         data = in_chunks(

@@ -8,6 +8,25 @@ theme:
 validation:
   anchors: warn
 nav:
-  - index.md
-  - sites.md
-  - files.md
+  - Start:
+      - index.md
+      - tutorial.md
+  - Stating a study:
+      - study-file.md
+      - criteria.md
+      - constraints.md
+  - Using the result:
+      - reports.md
+      - next.md
+      - adaptive.md
+  - Sites and sensors:
+      - sites.md
+  - Reference:
+      - commands.md
+      - api.md
+      - files.md
+  - How it works:
+      - methods.md
+      - papers.md
+      - limits.md
+      - architecture.md

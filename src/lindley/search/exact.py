@@ -42,15 +42,15 @@ def optimise(
         best, *others = (one.design for one in found)
         return Optima([best if kind is Zoom else tidy(objective, space, best), *others], objective)
 
-    first = search(criterion.objective(pool, runs), seeds)
-    if settings.control.expired or not (
-        sequel := criterion.sequel(first.objective, first.best, pool)
+    best = last = search(criterion.objective(pool, runs), seeds)
+    while not settings.control.expired and (
+        sequel := criterion.sequel(last.objective, last.best, pool)
     ):
-        return first
-    second = search(sequel, first.designs[:1], 0.4)
-    if sequel.trusted and sequel.value(second.best) > sequel.value(first.best):
-        return second
-    return max(first, second, key=lambda optima: criterion.judge(optima.best).value)
+        last = search(sequel, [best.best, *seeds], 0.4)
+        if sequel.trusted and sequel.value(last.best) > sequel.value(best.best):
+            return last
+        best = max(best, last, key=lambda optima: criterion.judge(optima.best).value)
+    return best
 
 
 def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:

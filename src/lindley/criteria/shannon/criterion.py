@@ -14,6 +14,7 @@ from lindley.criteria.fisher.rows import NoDerivative, root
 from lindley.criteria.objective import Objective
 from lindley.criteria.shannon import objectives, sampling
 from lindley.criteria.shannon.quadrature import Grid, summed_gain
+from lindley.criteria.shannon.tangents import Tangents
 from lindley.errors import InputError, NoAnswer
 from lindley.numerics.rules import gauss_atoms, is_finite
 from lindley.study.study import Study
@@ -72,7 +73,8 @@ class PosteriorCriterion(Criterion):
         blurs = 1.25 ** np.arange(200)
         gains = np.log1p((signals / blurs[:, None, None]) ** 2).sum(axis=2) @ atoms.weights / 2
         least = int(np.argmax(gains <= math.log(self._most_atoms(len(design)) / 8)))
-        if least and (sharp := self.sharp_sequel(design, pool)):
+        repeated = isinstance(first.kernels[0], Tangents)
+        if least and not repeated and (sharp := self.sharp_sequel(design, pool)):
             return sharp
         # Posteriors this sharp are normal, unless there are several modes or edges.
         if least and self.faithful(first.score(design)[0], self.judge(design)):

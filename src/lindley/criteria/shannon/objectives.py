@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Kernel, Objective
 from lindley.criteria.shannon.outcomes import Outcomes, outcome_count
 from lindley.criteria.shannon.surrogates import Discriminant, Pairs, as_normal
-from lindley.criteria.shannon.tangents import Fits
+from lindley.criteria.shannon.tangents import ClassFits, Fits, ModeFits
 from lindley.numerics.rules import (
     Atoms,
     gauss_atoms,
@@ -163,18 +163,22 @@ def _normal_scores(values: np.ndarray) -> np.ndarray:
 def tangents_objective(
     criterion: Criterion, design: np.ndarray, pool: np.ndarray
 ) -> Objective | None:
-    """If one parameter of a few values is to be learned, alone or with all the continuous ones."""
+    """If what is to be learned has several explanations: values of one parameter, or modes."""
     goal, discrete = criterion.study.goal, criterion.prior.are(Discrete)
-    columns = (goal.columns or []) if goal else np.flatnonzero(discrete).tolist()
-    if len(columns) != 1 or not discrete[columns[0]] or discrete.all() or criterion.model.slow:
+    if discrete.all() or criterion.model.slow:
         return None
-    # A few other runs make the fits good for designs unlike this one.
-    fits = Fits(criterion, columns[0], np.vstack([criterion.whole(design), pool[:4]]))
-    if len(fits.values) > _MAX_CLASSES:
+    runs, columns = criterion.whole(design), goal.columns if goal else np.flatnonzero(discrete)
+    truths = criterion.affordable(0.005, len(discrete) * len(runs) * criterion.model.cost, 32, 128)
+    fits: Fits
+    if columns is not None and len(columns) == 1 and discrete[columns[0]]:
+        # A few other runs make the fits good for designs unlike this one.
+        fits = ClassFits(criterion, np.vstack([runs, pool[:4]]), truths, int(columns[0]))
+        if len(fits.values) > _MAX_CLASSES:
+            return None
+    elif goal or (fits := ModeFits(criterion, runs, truths)).search.cost * truths > 0.3:
         return None
-    each = len(fits.values) * len(discrete) * len(design) * criterion.model.cost
-    truths = criterion.affordable(0.01, each, 32, 128)
-    return _sampled(lambda index: fits.kernel(index, truths, len(design)), len(design), 1e-4, False)
+    kernel = cache(partial(fits.kernel, runs=len(design)))
+    return _sampled(kernel, len(design), 1e-4, False) if kernel(0).own.shape[1] > 1 else None
 
 
 def discriminant_objective(criterion: Criterion, runs: int) -> Objective:

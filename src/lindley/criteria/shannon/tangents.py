@@ -1,7 +1,7 @@
-"""What a search climbs to tell rival models apart, when the data are too precise for atoms.
+"""What a search climbs to tell explanations apart, when the data are too precise for atoms.
 
-Each rival is fitted once to each simulated experiment, and replaced by its tangent there, whose
-evidence has a closed form at any design. This is exact for linear models.
+The explanations of a simulated experiment are rival models, or the modes of one. Each is fitted
+once and replaced by its tangent there, whose evidence has a closed form at any design.
 """
 
 from dataclasses import replace
@@ -13,26 +13,28 @@ import numpy as np
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Kernel, static
 from lindley.criteria.shannon.estimation.chart import Chart
-from lindley.criteria.shannon.estimation.modes import climb
-from lindley.criteria.shannon.estimation.posteriors import Problem
-from lindley.criteria.shannon.estimation.simulation import Simulation
+from lindley.criteria.shannon.estimation.modes import climb, distinct_modes
+from lindley.criteria.shannon.estimation.posteriors import Local, Problem, inner, times
+from lindley.criteria.shannon.estimation.proposals import Importance
+from lindley.criteria.shannon.estimation.simulation import Batch, Simulation
 from lindley.criteria.shannon.surrogates import as_normal, signed_level
 from lindley.study.arrays import Array
 from lindley.study.model import Model
 
 _STEP = 0.01  # for slopes, in prior standard deviations
 _NOISES = 8  # data sets from each truth
+_STARTS, _MODES = 16, 6  # of the search for modes, and the most that are kept
 
 
 class Tangents(Kernel):
-    """The gain about a discrete parameter, whose values are the classes."""
+    """The gain about which class of explanation is true. It is exact for linear models."""
 
     model: Model = static()
     jointly: bool = static()  # add the gain about the other parameters, once the class is known
     theta: Array  # the truths; then each class's fit to each, and a step from it along d axes
     fits: Array  # (truths, classes, d), where the prior is standard normal
     own: Array  # (truths, classes) indicators
-    chances: Array
+    log_chances: Array  # (truths, classes)
     noise: Array  # (truths, responses * runs, data sets)
     done: Array
 
@@ -49,12 +51,12 @@ class Tangents(Kernel):
             lower, slopes @ misses - self.fits[..., None], lower=True
         )
         within = jnp.log(lower.diagonal(axis1=2, axis2=3)).sum(axis=2)
-        before = jnp.log(self.chances) - within - jnp.log(sd).sum(2) - 0.5 * (self.fits**2).sum(2)
+        before = self.log_chances - within - jnp.log(sd).sum(2) - 0.5 * (self.fits**2).sum(2)
         logs = before[..., None] - 0.5 * ((misses**2).sum(axis=2) - (mended**2).sum(axis=2))
         told = (self.own[..., None] * jax.nn.log_softmax(logs, axis=1)).sum(axis=1)
         # One poor fit must not outweigh all the others.
-        gain = jnp.logaddexp(told, -8.0).mean() - self.chances @ jnp.log(self.chances)
-        return gain + self.jointly * (self.own * within).sum() / truths
+        rest = (self.own * (self.jointly * within - self.log_chances)).sum(axis=1)
+        return jnp.logaddexp(told, -8.0).mean() + rest.mean()
 
     def level(self, score: Array) -> tuple[Array, Array]:
         return signed_level(score)
@@ -67,38 +69,75 @@ class Tangents(Kernel):
 
 
 class Fits:
-    """Every class fitted to experiments simulated at some runs."""
+    """Explanations of experiments that are simulated at some runs."""
 
-    def __init__(self, criterion: Criterion, column: int, runs: np.ndarray) -> None:
+    def __init__(self, criterion: Criterion, runs: np.ndarray, truths: int) -> None:
         settings = criterion.settings
         self.settings = replace(settings, seed=int(settings.rng("fits").integers(2**62)))
         self.simulation = Simulation(criterion.study, runs, self.settings)
-        self.problem, self.column = Problem(Chart(self.simulation)), column
-        self.values, self.chances = self.simulation.cells[column]
-        self.axes: np.ndarray | None = None
+        self.problem, self.truths = Problem(Chart(self.simulation)), truths
+        self.size = 0  # the most parameters that the data of one explanation depend on
 
-    def kernel(self, index: int, truths: int, runs: int) -> Tangents:
-        study, classes = self.simulation.study, len(self.values)
-        batch = self.simulation.batch(index * truths, (index + 1) * truths)
-        starts = batch.z.repeat(classes, axis=0)
-        starts[:, self.column] = np.tile(self.values, truths)
-        local = climb(self.problem.of(batch), starts, np.arange(truths).repeat(classes))
-        if self.axes is None:  # each class needs only the parameters that its data depend on
-            told = local.curvature.diagonal(axis1=1, axis2=2).reshape(truths, classes, -1).max(0)
-            size = max((told > 1 + 1e-9).sum(axis=1).max(), 1)
-            self.axes = self.problem.chart.moving[np.argsort(-told)[:, :size]]
-        fits = local.z.reshape(truths, classes, -1)
-        steps = np.pad(_STEP * np.eye(fits.shape[2])[self.axes], ((0, 0), (1, 0), (0, 0)))
-        around = study.prior.values(fits[:, :, None] + steps).reshape(-1, fits.shape[2])
+    def explanations(self, batch: Batch) -> tuple[Local, np.ndarray, np.ndarray]:
+        """Fits (truths, count), which of them are real rather than padding, and each truth's own."""
+        raise NotImplementedError
+
+    def kernel(self, index: int, runs: int) -> Tangents:
+        simulation, study, truths = self.simulation, self.simulation.study, self.truths
+        batch = simulation.batch(index * truths, (index + 1) * truths)
+        local, real, own = self.explanations(batch)
+        told = local.curvature.diagonal(axis1=2, axis2=3)
+        self.size = self.size or max((told > 1 + 1e-9).sum(axis=2).max(), 1)
+        axes = self.problem.chart.moving[np.argsort(-told)[..., : self.size]]
+        steps = np.pad(_STEP * np.eye(simulation.size)[axes], ((0, 0), (0, 0), (1, 0), (0, 0)))
+        around = study.prior.values(local.z[:, :, None] + steps).reshape(-1, simulation.size)
         width = (len(study.done) + runs) * len(study.likelihood.responses)
         noise = self.settings.rng("search", index).standard_normal((truths, width, _NOISES // 2))
         return Tangents(
             model=study.likelihood,
             jointly=study.goal is None,
             theta=np.vstack([batch.theta, around]),
-            fits=np.take_along_axis(fits, self.axes[None], axis=2),
-            own=1.0 * (batch.z[:, [self.column]] == self.values),
-            chances=self.chances,
+            fits=np.take_along_axis(local.z, axes, axis=2),
+            own=np.eye(real.shape[1])[own],
+            log_chances=np.where(real, simulation.log_mass(local.z, simulation.discrete), -1e100),
             noise=np.concatenate([noise, -noise], axis=2),
             done=study.done,
         )
+
+
+class ClassFits(Fits):
+    """One for each value of a discrete parameter, such as which rival is true."""
+
+    def __init__(self, criterion: Criterion, runs: np.ndarray, truths: int, column: int) -> None:
+        super().__init__(criterion, runs, truths)
+        self.column, self.values = column, self.simulation.cells[column][0]
+
+    def explanations(self, batch: Batch) -> tuple[Local, np.ndarray, np.ndarray]:
+        index = np.arange(len(batch) * len(self.values)).reshape(len(batch), -1)
+        rows, classes = np.divmod(index.ravel(), len(self.values))
+        starts = batch.z[rows]
+        starts[:, self.column] = self.values[classes]
+        own = np.searchsorted(self.values, batch.z[:, self.column])
+        return climb(self.problem.of(batch), starts, rows)[index], index >= 0, own
+
+
+class ModeFits(Fits):
+    """One for each mode of the posterior: the aliases that these runs cannot tell apart."""
+
+    def __init__(self, criterion: Criterion, runs: np.ndarray, truths: int) -> None:
+        super().__init__(criterion, runs, truths)
+        self.search, self.count = Importance(self.problem, 0, _STARTS), 0
+
+    def explanations(self, batch: Batch) -> tuple[Local, np.ndarray, np.ndarray]:
+        starts = np.hstack([batch.z[:, None], self.search.pool.best(batch, _STARTS)])
+        modes, masses = distinct_modes(self.problem.of(batch), starts)
+        apart = modes.z - batch.z[:, None]
+        moved = apart[..., self.problem.chart.moving]
+        alike = ~apart[..., self.simulation.discrete].any(axis=2) & (masses > 0)
+        own = np.where(alike, inner(times(modes.curvature, moved), moved), np.inf).argmin(axis=1)
+        rows = np.arange(len(batch))
+        masses[rows, own] = 2  # so that it comes first
+        self.count = self.count or min(int(np.quantile((masses > 0.01).sum(axis=1), 0.95)), _MODES)
+        order = np.argsort(-masses)[:, np.arange(self.count).clip(max=masses.shape[1] - 1)]
+        real = (masses[rows[:, None], order] > 0) & (np.arange(self.count) < masses.shape[1])
+        return modes[rows[:, None], np.where(real, order, own[:, None])], real, 0 * own

@@ -48,7 +48,7 @@ class Importance:
     def cost(self) -> float:
         size, point = self.problem.size, self.problem.cost + 1e-7
         slopes = (size + 3) * point + 1e-6 + 1e-8 * size**2
-        search = 7 * self.starts * slopes + bool(self.starts) * self._pool.count * 2 * pair_cost(
+        search = 7 * self.starts * slopes + bool(self.starts) * self.pool.count * 2 * pair_cost(
             self.simulation
         )
         return search + self.count * (8 * slopes if self.bent else point + 2e-8 * self.starts)
@@ -58,10 +58,10 @@ class Importance:
         """Numbers held for each data set."""
         width, size = self.simulation.observations + self.simulation.size, self.problem.size + 1
         draws = self.count * (2 * size * width if self.bent else width + self.starts)
-        return max(draws, self.starts * size * width, self._pool.count // 4)
+        return max(draws, self.starts * size * width, self.pool.count // 4)
 
     @cached_property
-    def _pool(self) -> Pool:
+    def pool(self) -> Pool:
         cheap = pair_cost(self.simulation) < 2e-8 and self.simulation.cost < 1e-4
         return Pool(self.simulation, max(self.starts, 4) * (256 if cheap else 32))
 
@@ -77,7 +77,7 @@ class Importance:
         mixture = None
         if self.starts:
             starts = (
-                self._pool.best(batch, self.starts)
+                self.pool.best(batch, self.starts)
                 if posteriors.informed
                 else z[:, 1 : self.starts + 1]
             )

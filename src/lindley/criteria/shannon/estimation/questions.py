@@ -152,8 +152,13 @@ class Classes(Question):
         Picking without the truth among the draws is too seldom right, and with it too often.
         """
         posterior = self._posterior(weighed)
-        low, high = posterior[np.arange(len(posterior)), weighed.tallies.argmax(1)], posterior.max(1)
+        low, high = (
+            posterior[np.arange(len(posterior)), weighed.tallies.argmax(1)],
+            posterior.max(1),
+        )
         noise = standard_error(((low + high) / 2).reshape(-1, REPLICATES).mean(axis=0))
         doubts = max(1 - high.mean(), 0)
-        error = math.hypot(noise, np.mean(high - low) / 2, 0.3 * math.sqrt(doubts / pool) if pool else 0)
+        error = math.hypot(
+            noise, np.mean(high - low) / 2, 0.3 * math.sqrt(doubts / pool) if pool else 0
+        )
         return min(float(np.mean(low + high)) / 2, 1.0), error

@@ -24,6 +24,7 @@ from lindley.results.design import Design, Ties
 from lindley.search.approximate import apportion, best_weights
 from lindley.search.exact import Optima, optimise, spend
 from lindley.search.ties import tied_space
+from lindley.search.zoom import zoomed_weights
 from lindley.study.marginals import Guess
 from lindley.study.sampling import even_design, in_order, place
 from lindley.study.study import Study
@@ -143,8 +144,11 @@ def _weighted(criterion: Criterion, pool: np.ndarray, efficiency: float | None) 
             f"There is no approximate design under '{criterion.name}' for this study. "
             "Use the criterion D, A, E, I or laplace, or ask for an exact design."
         )
-    found, bound = best_weights(relaxed, pool, efficiency)
+    smooth = criterion.model.smooth
+    found, bound = (best_weights if smooth else zoomed_weights)(relaxed, pool, efficiency)
     result = identified(relaxed, scored(relaxed, found.points, found.weights))
+    if not smooth:
+        result.notes.append("For a simulator, the bound holds among the runs that were tried.")
     result = replace(
         result, criterion=criterion.name, label=criterion.label, efficiency_bound=bound
     )

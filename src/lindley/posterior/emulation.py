@@ -1,4 +1,4 @@
-"""The posterior of a simulator: sampled on a polynomial fit, then held to the simulator itself."""
+"""The posterior of a costly model: sampled on a polynomial fit, then held to the model itself."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ _CLOSE = 0.03  # in log likelihood
 
 def posterior_of(history: History, settings: Settings) -> list[Stratum]:
     study = history.origin
-    if not (study.likelihood.slow and len(history.made)):
+    if not (study.likelihood.costly and len(history.made)):
         return sample_posterior(history, settings)
     runs, counts = np.unique(history.made, axis=0, return_counts=True)
     for allowed in _MISFITS:
@@ -34,7 +34,7 @@ def posterior_of(history: History, settings: Settings) -> list[Stratum]:
         )
         try:
             strata = sample_posterior(replace(history, origin=fitted), settings)
-        except NoAnswer:  # only the simulator itself can say so
+        except NoAnswer:  # only the model itself can say so
             break
         corrected = [_corrected(own, true, rough, settings.rng("check")) for own in strata]
         if None not in corrected:

@@ -1,6 +1,7 @@
 """The search for a simulator: no gradients, and few runs tried, first far apart and then nearer."""
 
 import builtins
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,11 @@ from typing import Any
 import numpy as np
 
 from lindley.control import Control
+from lindley.criteria.emulation import for_search
+from lindley.criteria.fisher.base import FisherCriterion
+from lindley.search.approximate import best_weights
 from lindley.search.starts import Found, Search
+from lindley.search.weights import Weighted
 from lindley.study.factors import Levels
 from lindley.study.sampling import distances, even_design, listed_runs, project
 from lindley.study.space import Space, row_keys
@@ -43,7 +48,7 @@ def _neat(space: Space, runs: np.ndarray) -> np.ndarray:
 
 
 def _first_count(space: Space) -> int:
-    return min(17 * 2 ** (len(space.factors) - 1), 136)
+    return min(round(33 * 1.6 ** (len(space.factors) - 1)), 136)
 
 
 def thinned(study: Study, pool: np.ndarray, effort: float) -> np.ndarray:
@@ -85,6 +90,22 @@ def neighbours(space: Space, runs: np.ndarray, halvings: int) -> np.ndarray:
             values += [runs[:, j] + k * factor.min_gap for k in (-1, 1)]
         found += [np.where(np.arange(size) == j, value[:, None], runs) for value in values]
     return _neat(space, project(space, np.vstack(found).clip(space.low, space.high)))
+
+
+def zoomed_weights(
+    criterion: FisherCriterion, pool: np.ndarray, efficiency: float | None
+) -> tuple[Weighted, float]:
+    """The best approximate design, and a bound on its efficiency among the runs that were tried."""
+    space, own = criterion.study.space, copy.copy(for_search(criterion, pool, criterion.size))
+    own.study = copy.copy(own.study)
+    for halvings in range(_HALVINGS + 2):
+        own.study.space = replace(space, candidates=pool)
+        found, bound = best_weights(own, pool, efficiency)
+        if criterion.settings.control.expired:
+            break
+        near = neighbours(space.uncoupled, found.points, halvings)
+        pool = np.vstack([pool, near[~np.isin(row_keys(near), row_keys(pool))]])
+    return found, bound
 
 
 class _Local:

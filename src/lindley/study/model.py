@@ -49,6 +49,11 @@ class Model:
         """Whether each value takes a call to a simulator."""
         return not self.smooth and self.cost > 1e-4
 
+    @property
+    def costly(self) -> bool:
+        """Whether a polynomial fitted to it would be much quicker."""
+        return self.cost > 6e-7
+
     def run(self, names: dict[str, Any]) -> Data:
         """The responses of one run, given the parameters and factors by name."""
         raise NotImplementedError

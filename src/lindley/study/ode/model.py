@@ -32,11 +32,17 @@ class OdeModel(Model):
         """`kind` and `definition` make the model of the responses, to which states are knowns."""
         ode = checked(given, self.factors, {*self.factors, *self.unknown, *self.known})
         known = {**self.known, **dict.fromkeys(ode.states, np.float64(1))}
-        self.observer: Model = kind(self.factors, self.unknown, known).define(*definition)
+        try:
+            self.observer: Model = kind(self.factors, self.unknown, known).define(*definition)
+        except jax.errors.JAXTypeError:
+            raise InputError(
+                "Beside an ode, the model must use jax.numpy, and jnp.where in place of `if`. Or "
+                "solve the equations yourself, inside the model function."
+            ) from None
         self.responses, self.quantities = self.observer.responses, self.observer.quantities
         self.equations = equations = Equations(ode, self.observer)
-        seen = self.observer.reads
-        self.observed = [i for i, name in enumerate(ode.states) if name in seen]
+        self.observed = [i for i, name in enumerate(ode.states) if name in self.observer.reads]
+        self.reads = self.observer.reads | equations.names
         if not self.observed:
             raise InputError("No response uses a state of the ode. Use one, or remove the ode.")
         names, size = list(self.factors), len(self.unknown)

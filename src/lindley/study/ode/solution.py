@@ -30,10 +30,10 @@ class Solution:
         return tuple(np.diag(self.sizes)[list(columns)] for columns in orders)
 
     def _tiles(self, theta: np.ndarray, runs: np.ndarray, orders: tuple[Columns, ...]) -> Iterator:
-        """Pieces of two shapes only, so that little is compiled."""
+        """Pieces of one shape, short of very long data: compiling takes longer than solving."""
         order = np.lexsort(runs.T[[self.solver.time, *self.solver.drivers]])
         solves = len(np.unique(runs[:, list(self.solver.drivers)], axis=0))
-        width = 128 if len(runs) > 24 * solves else 24
+        width = 512 if len(runs) > 1024 * solves else 48
         for j in range(0, len(runs), width):
             some = order[j : j + width]
             padded = runs[np.resize(some, width)]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.study.arrays import Array
+from lindley.study.ode.rosenbrock import Rodas4
 
 LANES = 64  # solves that advance together
 MAX_STEPS = 50_000  # between two breaks
@@ -121,12 +122,19 @@ class Solver:
             force_dtmin=False,
             norm=lambda error: abs(error).max(),
         )
-        if self.stiff:  # its interpolation is much rougher than its steps
+        if self.stiff:
             control = diffrax.ClipStepSizeController(control, step_ts=ts)
         first, last = _beside(ts[0], 1), _beside(ts[-1], -1)
+
+        def rate(own: System, t: Array, y: Array, u: Array) -> Array:
+            """On this side of the breaks, and with its derivative by time even at the ends."""
+            still = jax.lax.stop_gradient(t)
+            return own.rate(jnp.clip(still, first, last) + (t - still), y, u)
+
+        implicit = Rodas4(partial(rate, self.system(tolerance, ())))
         return diffrax.diffeqsolve(
-            diffrax.ODETerm(lambda t, y, u: system.rate(jnp.clip(t, first, last), y, u)),
-            diffrax.Kvaerno5() if self.stiff else diffrax.Tsit5(),
+            diffrax.ODETerm(partial(rate, system)),
+            implicit if self.stiff else diffrax.Tsit5(),
             ts[0],
             ts[-1],
             None,
@@ -175,8 +183,10 @@ class Solver:
         system, order = self.system(tolerance, directions), jnp.argsort(runs[:, self.time])
         runs, index = runs[order], np.arange(len(runs))
         times, settings = runs[:, self.time], runs[:, np.array(self.drivers, int)]
-        leader = (settings[:, None] == settings).all(axis=2).argmax(axis=1)
-        leaders = jnp.flatnonzero(leader == index, size=len(runs))
+        leader = leaders = jnp.zeros(len(runs), int)
+        if self.drivers:
+            leader = (settings[:, None] == settings).all(axis=2).argmax(axis=1)
+            leaders = jnp.flatnonzero(leader == index, size=len(runs))
         jobs = count * (leader == index).sum()
         lanes = min(LANES, len(theta) * (len(runs) if self.drivers else 1))
 

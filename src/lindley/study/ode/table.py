@@ -78,7 +78,7 @@ def refined(
 
     `solve` maps points to states (draws, points, rows, states).
     """
-    for _ in range(40):
+    for depth in range(40):
         if not affordable(shape := [len(axis.nodes) for axis in axes]):
             return None
         values = solve(grid(axes))
@@ -91,7 +91,10 @@ def refined(
                 error = abs(np.tensordot(_HIGHEST, own, (0, 1))).max(axis=2)
                 rough = (error > relative * abs(own).max(axis=(1, 3)) + absolute).any(axis=(1, 2))
                 middles = (axis.edges[1:] + axis.edges[:-1]) / 2
-                finer[i] = Pieces(np.union1d(axis.edges, middles[rough]))
+                # What is still rough at the very start is a fast transient: close in on it.
+                early = (middles[0] - axis.edges[0]) / 2 ** np.arange(4 * rough[0] * (depth > 3))
+                cuts = np.append(middles[rough], axis.edges[0] + early[1:])
+                finer[i] = Pieces(np.union1d(axis.edges, cuts))
         if shape == [len(axis.nodes) for axis in finer]:
             return tuple(axes)
         axes = finer

@@ -1,4 +1,4 @@
-"""A simulator as a polynomial in the parameters at each run, where one is shown to fit.
+"""A costly model as a polynomial in the parameters at each run, where one is shown to fit.
 
 A posterior takes millions of values of the model, and a polynomial needs a few hundred calls.
 """
@@ -15,6 +15,7 @@ from numpy.polynomial.chebyshev import chebvander
 from scipy.special import ndtr, ndtri
 
 from lindley.control import Control
+from lindley.study.families import Family
 from lindley.study.marginals import Discrete, Guess
 from lindley.study.model import Data, Model
 from lindley.study.rivals import RivalModels
@@ -95,7 +96,7 @@ class Emulator(BlackBox):
     def __init__(self, model: Model, fit: Fit) -> None:
         super().__init__(model.factors, model.unknown, model.known)
         self.model, self.fit, self.key = model, fit, ("emulated", model.key)
-        shared = ("responses", "quantities", "reads", "varies")
+        shared = ("responses", "quantities", "varies")
         vars(self).update({name: getattr(model, name) for name in shared})
         self.tree, self.nudges = jax.tree.structure(model.varies), Nudges.of(fit.theta)
         self.cost = 3e-8 + 5e-10 * math.comb(fit.theta.shape[1] + fit.degree, fit.degree)
@@ -103,8 +104,8 @@ class Emulator(BlackBox):
         self._fitted: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
     def learn(self, runs: np.ndarray) -> tuple[Data, Data]:
-        """The simulator's own values at the draws, and the errors of predicting each unseen."""
-        data = self.model(self.fit.theta, runs)
+        """The model's own values at the draws, and the errors of predicting each unseen."""
+        data = self.model.compute(self.fit.theta, runs)
         values = np.stack(jax.tree.leaves(data), axis=2)
         positive = np.tile(_positive_fields(data), len(runs))
         coefficients, logged, errors = self.fit(values.reshape(len(values), -1), positive)
@@ -123,8 +124,9 @@ class Emulator(BlackBox):
         signal = size(jax.tree.map(lambda field: field - weights @ field, data))
         misfit = size(errors) / np.clip(signal, 1e-100, 1)
         self.misfit = float(np.nan_to_num(misfit, nan=np.inf))
-        if any(getattr(family, "trials", False) for family in self.varies):
-            self.misfit = math.inf  # a polynomial is no whole number
+        whole = any(getattr(family, "trials", False) for family in self.varies)
+        if whole or not all(valid.all() for family in data for *_, valid in family.rules()):
+            self.misfit = math.inf  # left to the model itself, which says where it fails
         return self
 
     def values(self, theta: np.ndarray, runs: np.ndarray, excused: bool = False) -> np.ndarray:
@@ -149,33 +151,39 @@ class Emulator(BlackBox):
 def _positive_fields(data: Data) -> list[bool]:
     """Those that their family refuses once they are negative."""
 
-    def refused(family: Data, f: int) -> bool:
-        flipped = [-np.ones(1) if i == f else a[0, :1] for i, a in enumerate(family.arrays)]  # type: ignore[attr-defined]
-        return not all(valid.all() for *_, valid in family.of(*flipped).rules())  # type: ignore[attr-defined]
+    def refused(family: Family, f: int) -> bool:
+        flipped = np.where(np.arange(len(family.fields)) == f, -1.0, 1.0)
+        return not all(valid.all() for *_, valid in family.of(*flipped).rules())
 
-    return [refused(family, f) for family in data for f in range(len(family.fields))]  # type: ignore[arg-type]
+    return [refused(family, f) for family in data for f in range(len(family.fields))]
 
 
 def _emulator(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Model:
     """On ever more draws, until a polynomial fits or plainly never will."""
-    if model.smooth or isinstance(model, Emulator):
+    if not model.costly:
         return model
-    size, count, before = theta.shape[1], demand.fewest, math.inf
+    # A solver can afford more draws than a simulator.
+    size, count, before = theta.shape[1], demand.fewest * (2 if model.smooth else 1), math.inf
     scales = [np.zeros(size, bool), (theta > 0).all(axis=0)][: 1 + (theta > 0).all(axis=0).any()]
     while count <= demand.most:
         degrees = [d for d in range(1, _HIGHEST_DEGREE) if math.comb(size + d, d) <= count / 2]
-        fit, best = Fit(theta[:count], weights[:count] / weights[:count].sum(), 0, scales[0]), 1e300
+        fit, best = (
+            Fit(theta[:count], weights[:count] / weights[:count].sum(), 0, scales[0]),
+            math.inf,
+        )
         for degree in degrees[:2] + degrees[2:][::-1][:: 1 + len(degrees) // 6][::-1]:
             fits = (replace(fit, degree=degree, logged=logged) for logged in scales)
             found = min((Emulator(model, f).measure(demand) for f in fits), key=lambda e: e.misfit)
             # A low degree is quicker, and is taken if it leaves next to nothing to gain.
-            if found.misfit < best:
+            if found.misfit <= best:
                 chosen, best = found, found.misfit
             if best < demand.misfit / 10:
                 break
         if best <= demand.misfit:
             return chosen
-        hoped = best * min(best / before, 1) ** (2 * math.log2(demand.most / count))
+        if degrees and best == math.inf:
+            break
+        hoped = best * min(best / before, 1.0) ** (2 * math.log2(demand.most / count))
         if (degrees[1:] and count > 128 and hoped > demand.misfit) or Control.current().expired:
             break
         count, before = 2 * count, best
@@ -183,11 +191,11 @@ def _emulator(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Dema
 
 
 def emulated(study: Study, demand: Demand, rng: np.random.Generator) -> Study:
-    """The study with its simulators emulated at these runs, as far as they can be."""
+    """The study with its costly models emulated at these runs, as far as they can be."""
     from scipy.stats import qmc
 
     model, prior = study.likelihood, study.prior
-    if model.smooth or prior.are((Discrete, Guess)).all():
+    if not model.costly or prior.are((Discrete, Guess)).all():
         return study
     # Draws from a widened prior hold the polynomial down in the tails.
     size = len(prior.names)

@@ -110,6 +110,14 @@ def test_a_hopeless_path_is_refused_before_the_work(command, tmp_path):
     assert (done.status, done.out) == (2, "")
 
 
+def test_a_report_replaces_neither_an_input_nor_the_table(command, tmp_path):
+    (matrix := tmp_path / "c.csv").write_text("2,1\n1,2\n")
+    for outputs in (["--report", matrix], ["--out", same := tmp_path / "s.csv", "--report", same]):
+        done = command("select", "--covariance", matrix, "--size", 1, *outputs)
+        assert done.status == 2 and "overwritten" in done.err
+    assert matrix.read_text() == "2,1\n1,2\n"
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
 def test_a_browser_needs_no_network_and_shows_text_as_text(awkward):
     from playwright.sync_api import sync_playwright
@@ -156,7 +164,8 @@ def test_no_label_is_read_as_mathematics(text):
 def test_a_run_sheet_is_filled_in_and_read_back(command, awkward, tmp_path, ending):
     result, study = awkward[0], awkward[1].with_name("study.toml")
     path = tmp_path / f"runs.{ending}"
-    assert command("design", study, "--run-sheet", "--out", path).status == 0
+    write = "design", study, "--run-sheet", "--out", path
+    assert command(*write).status == command(*write).status == 0
     sheet = pd.read_csv(path) if ending == "csv" else pd.read_excel(path, engine="openpyxl")
     assert list(sheet) == ["run", "x", "kind", "y", "z"] and sheet[["y", "z"]].isna().all(axis=None)
     runs = list(zip(sheet["x"], sheet["kind"].str.lstrip("'"), strict=True))
@@ -171,6 +180,7 @@ def test_a_run_sheet_is_filled_in_and_read_back(command, awkward, tmp_path, endi
         for row in range(2, 7):
             book.active[f"D{row}"], book.active[f"E{row}"] = 0.0, 2.0
         book.save(path)
+    assert "responses filled in" in command(*write).err
     found = command("next", study, path, "--runs", 1, "--json").json["posterior"]
     assert (found["rows_used"], found["rows_skipped"]) == (5, 1)
     x = sheet["x"][:5]
@@ -224,6 +234,7 @@ def test_a_report_spares_a_simulator(tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     assert len(calls) < 700
     assert "This model is slow" in page and "gamma(9, scale=0.1)" in page
+    assert ly.sensitivity(result).efficiencies["As stated"] > 0.98  # the best is x = 1 / 0.9
 
 
 def test_a_model_that_fails_away_from_the_design_still_has_a_report(tmp_path):

@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from lindley.errors import InputError
 
 if TYPE_CHECKING:
     from lindley.results.base import Result
@@ -20,6 +23,17 @@ Report = Annotated[Path | None, typer.Option(help="Write a self-contained HTML r
 TimeLimit = Annotated[
     float | None, typer.Option(help="Seconds after which to give the best so far.")
 ]
+
+
+def check_outputs(out: Path | None, report: Path | None, inputs: Iterable[object]) -> None:
+    from lindley.files.writing import check_writable
+
+    taken = {given.resolve(): "an input" for given in inputs if isinstance(given, Path)}
+    for path in filter(None, (out, report)):
+        check_writable(path, table=path is out)
+        if what := taken.get(path.resolve()):
+            raise InputError(f"{path} is {what}, and would be overwritten. Choose another path.")
+        taken[path.resolve()] = "given to --out"
 
 
 def deliver(

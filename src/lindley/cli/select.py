@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from lindley.cli.common import Json, Out, Report, Seed, TimeLimit, deliver
+from lindley.cli.common import Json, Out, Report, Seed, TimeLimit, check_outputs, deliver
 from lindley.cli.progress import progress_bar
 
 _NAMES = "names, or rows from 0, with commas between. May be repeated."
@@ -45,12 +45,8 @@ def select(
     """
     from lindley.api.select import Kernel
     from lindley.api.select import select as choose
-    from lindley.files.writing import check_writable
 
-    if out:
-        check_writable(out, table=True)
-    if report:
-        check_writable(report)
+    check_outputs(out, report, [covariance, readings, sites])
     settings: dict[str, Any] = {
         "name": kernel,
         "length_scale": length_scale,

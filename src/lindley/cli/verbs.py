@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import lindley
-from lindley.cli.common import Json, Out, Report, Seed, TimeLimit, deliver
+from lindley.cli.common import Json, Out, Report, Seed, TimeLimit, check_outputs, deliver
 from lindley.cli.progress import progress_bar
 from lindley.errors import InputError
 
@@ -51,8 +52,6 @@ def _run(
     ] = False,
     report: Report = None,
 ) -> None:
-    from lindley.files.writing import check_writable
-
     name, arguments, named = call
     if run_sheet and (not out or name in ("compare", "size")):
         raise InputError(
@@ -61,11 +60,12 @@ def _run(
     if scheduler and workers > 1:
         raise InputError("Give --workers for this machine or --scheduler for a cluster, not both.")
     inputs = [one for given in arguments for one in (given if isinstance(given, list) else [given])]
-    for path in filter(None, (out, report)):
-        check_writable(path, table=path is out)
-        if path.resolve() in [given.resolve() for given in inputs if isinstance(given, Path)]:
-            raise InputError(f"{path} is an input, and would be overwritten. Choose another path.")
+    check_outputs(out, report, inputs)
     _use_compilation_cache()
+    if out and out.is_file() and _holds_results(arguments[0], out):
+        raise InputError(
+            f"{out} has responses filled in, which would be lost. Choose another path."
+        )
     with progress_bar() as progress:
         result = getattr(lindley, name)(
             *arguments,
@@ -83,6 +83,22 @@ def _run(
             workers=scheduler or workers,
         )
     deliver(result, as_json, out, report, run_sheet)
+
+
+def _holds_results(study_file: Path, table: Path) -> bool:
+    """Repeating the command that wrote a run sheet must not wipe the sheet once it is filled in."""
+    from lindley.files.cells import is_missing
+    from lindley.files.reading import locate
+    from lindley.files.sheets import load_sheet
+
+    study = lindley.load(study_file)
+    names = dict.fromkeys([*study.factors, *study.likelihood.responses])
+    with suppress(InputError):
+        sheet = load_sheet(table, names)
+        found = locate(sheet, (), names)
+        filled = (sheet.texts(j) for name, j in found.items() if name not in study.factors)
+        return any(not is_missing(cell) for column in filled for cell in column)
+    return False
 
 
 def verb(own: Callable[..., Verb]) -> Callable[..., None]:

@@ -73,7 +73,7 @@ def bands(study: Study, design: np.ndarray, j: int, response: int, seed: int) ->
     """One for each rival model or level of a categorical factor, if they are few; or else one."""
     space, model, prior = study.space, study.likelihood, study.prior
     design, rng = np.unique(design, axis=0), np.random.default_rng(seed)
-    values = settings_of(space, j, 20 if model.slow else 96, design[:, j])
+    values = settings_of(space, j, 20 if model.slow else 160, design[:, j])
     count = int(np.clip(2 ** np.floor(np.log2(0.5 / model.cost / len(values))), 32, 1024))
     points = uniforms(count, len(prior.names) + 1, rng)
     theta, noise = prior.values(prior.latent(points[:, :-1])), points[:, -1:]

@@ -3,12 +3,17 @@
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import lindley as ly
+from lindley.api.session import working
+from lindley.criteria.shannon.estimation.pool import Pool
+from lindley.criteria.shannon.estimation.questions import Question
+from lindley.criteria.shannon.estimation.simulation import Simulation
 
 Row = tuple[str, str, str]
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -22,16 +27,14 @@ class Case(NamedTuple):
 
 
 def example(name: str, response: str | None = None, **changes: Any) -> ly.Study:
-    from dataclasses import replace
-
     study = ly.load(EXAMPLES / f"{name}.toml")
     return replace(study, responses={"y": response} if response else study.responses, **changes)
 
 
 def reference_cases() -> dict[str, Case]:
     """Where there is a closed form, the rule sobol forces the general path."""
-    even, unit = 1.6 * np.arange(1, 16)[:, None].clip(max=15 - 1e-12), {"x": ly.Range(0, 1)}
-    runs = np.random.default_rng(0).uniform(-1, 1, (50, 9))
+    even, unit = np.linspace(1.6, 24, 15)[:, None], {"x": ly.Range(0, 1)}
+    runs = np.random.default_rng(0).choice([-1.0, 1.0], (50, 9))
     rows = np.column_stack([np.ones(50), runs])
     linear = np.linalg.slogdet(np.eye(10) + rows.T @ rows)[1] / 2
     square = ly.Study(unit, {"theta": "normal(0, 1)"}, "normal(theta^2, 0.01)")
@@ -47,3 +50,51 @@ def reference_cases() -> dict[str, Case]:
         "a square, two modes": Case(square, [[1]], 4.0725),
         "a slope as the target": Case(line, [[1]] * 3, 0.2798, "sobol"),
     }
+
+
+def _warm(task: Callable[[], Any]) -> tuple[Any, float]:
+    """The result, and the least CPU time of three calls after the first."""
+    result, times = task(), []
+    for _ in range(3):
+        start = time.process_time()
+        task()
+        times.append(time.process_time() - start)
+    return result, min(times)
+
+
+def _given(name: str, case: Case, target: str) -> Row:
+    result, seconds = _warm(lambda: ly.evaluate(case.study, case.runs, rule=case.rule))
+    ours = f"{result.value:.4f} ± {result.error:.5f} in {seconds:.3f} s"
+    return f"Shannon gain, {name}, warm", ours, f"{case.gain:.4f} {target}"
+
+
+def _pairs(case: Case, count: int) -> Row:
+    """`count` data sets against as many draws, with the simulation of both counted."""
+
+    def nested() -> None:
+        with working() as settings:
+            simulation = Simulation(case.study, case.runs, settings)
+            pool = Pool(simulation, count)
+            for start in range(0, count, 4096):
+                pool.weigh(simulation.batch(start, start + 4096), Question())
+
+    rate = count**2 / _warm(nested)[1] / 1e6
+    tracemalloc.start()
+    nested()
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    name = f"Likelihood pairs a second, pk, {count:,} x {count:,}"
+    return name, f"{rate:.0f} million, in {peak:.0f} MB", "250 million"
+
+
+def rows(shared: Path | None) -> Iterator[Row]:
+    cases = reference_cases()
+    for count in (2**13, 2**15):
+        yield _pairs(cases["pk, 15 even runs"], count)
+    if shared:
+        published = shared / "designs" / "logistic-shannon-16.published.csv"
+        case = Case(example("logistic"), published, 3.3878)
+        yield _given("logistic, the published 16 runs", case, "± 0.001 in 0.2 s")
+    for name, case in cases.items():
+        tight = name.startswith("decay with")
+        yield _given(name, case, "± 0.0004 in 0.05 s" if tight else "within 0.02, in 2 s")

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from scipy import special
 from lindley.errors import InputError
 from lindley.study.arrays import Array, library
 from lindley.study.factors import is_number
+
+_hermite, _legendre = cache(special.roots_hermitenorm), cache(special.roots_sh_legendre)
 
 
 class Marginal:
@@ -32,7 +34,7 @@ class Marginal:
 
     def nodes(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         """A Gauss rule for each coordinate: its nodes, and weights that sum to one."""
-        z, weights = special.roots_hermitenorm(count)
+        z, weights = _hermite(count)
         return [(z, weights / weights.sum())] * self.size
 
     def are(self, kind: type | tuple[type, ...]) -> list[bool]:
@@ -83,7 +85,7 @@ class Uniform(Marginal):
         return self.low + (self.high - self.low) * library(z).ndtr(z)
 
     def nodes(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        nodes, weights = special.roots_sh_legendre(count)
+        nodes, weights = _legendre(count)
         return [(special.ndtri(nodes), weights)]
 
 

@@ -15,6 +15,8 @@ nav:
       - study-file.md
       - criteria.md
       - constraints.md
+      - ode.md
+      - simulators.md
   - Using the result:
       - reports.md
       - next.md
@@ -25,6 +27,7 @@ nav:
       - commands.md
       - api.md
       - files.md
+      - parallel.md
   - How it works:
       - methods.md
       - papers.md

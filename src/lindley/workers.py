@@ -10,6 +10,7 @@ from functools import cache, partial
 from numbers import Integral
 from typing import Any
 
+import jax
 from threadpoolctl import ThreadpoolController
 
 from lindley.control import Mapper
@@ -18,6 +19,7 @@ from lindley.study.arrays import precise
 
 MAX_WORKERS = 256
 _CONNECT_SECONDS = 10
+_CACHE_OPTIONS = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
 
 Workers = int | Executor | str | None  # local processes, an executor, or a Dask scheduler's address
 
@@ -31,7 +33,7 @@ def spread_over(workers: Workers) -> Iterator[Mapper]:
         return
     with ExitStack() as stack:
         if isinstance(workers, Executor):
-            executor = workers
+            executor = _unforked(workers)
         elif isinstance(workers, str):
             executor = stack.enter_context(_cluster(workers))
         elif counted and 1 < workers <= MAX_WORKERS:
@@ -44,20 +46,37 @@ def spread_over(workers: Workers) -> Iterator[Mapper]:
         yield partial(_map, executor, threading.Lock())
 
 
+def _unforked(executor: Executor) -> Executor:
+    context = getattr(executor, "_mp_context", None)
+    if context and context.get_start_method() == "fork":
+        raise InputError(
+            "This executor forks, and JAX can hang after a fork. Give a number of workers, or make "
+            'the executor with mp_context=multiprocessing.get_context("spawn").'
+        )
+    return executor
+
+
 @contextmanager
 def _processes(count: int) -> Iterator[Executor]:
     """Fresh interpreters, since JAX does not survive a fork. They stay warm for the next call."""
     import loky
 
-    # Ctrl-C reaches the whole process group, but only the parent decides what it means.
+    caching = {name: value for name, value in jax.config.values.items() if name in _CACHE_OPTIONS}
     executor = loky.get_reusable_executor(
-        count, timeout=120, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+        count, timeout=120, initializer=_begin, initargs=(caching,)
     )
     try:
         yield executor
     except BaseException:
         executor.shutdown(kill_workers=True)
         raise
+
+
+def _begin(options: dict[str, Any]) -> None:
+    # Ctrl-C reaches the whole process group, but only the parent decides what it means.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for name, value in options.items():
+        jax.config.update(name, value)
 
 
 @contextmanager

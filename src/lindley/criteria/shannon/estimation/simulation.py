@@ -77,6 +77,10 @@ class Simulation:
         ]
         self._points = np.zeros((0, 0))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker makes the points again sooner than it could be sent them."""
+        return vars(self) | {"_points": np.zeros((0, 0))}
+
     def snap(self, z: np.ndarray) -> np.ndarray:
         """Each value of a discrete parameter gets one coordinate, so that they can be compared."""
         for j, (nodes, weights) in self.cells.items():

@@ -9,6 +9,7 @@ from lindley.criteria.shannon.estimation.ladder import Sampler, ladder
 from lindley.criteria.shannon.estimation.pool import Pool
 from lindley.criteria.shannon.estimation.posteriors import Problem
 from lindley.criteria.shannon.estimation.questions import Answer, Question, Weighed
+from lindley.criteria.shannon.estimation.sharing import weighed_in_order
 from lindley.criteria.shannon.estimation.simulation import REPLICATES
 
 _NUMBERS = 2**19  # in the largest array of a batch
@@ -51,11 +52,11 @@ class Term:
         most = min(_NUMBERS / max(self.sampler.memory, slopes), max(brief, REPLICATES))
         size = REPLICATES * simulation.repeats if self.pool and simulation.slow else 1
         size = max(size, 2 ** int(math.log2(max(most, 1))))
+        spans = [(start, min(start + size, sets)) for start in range(self.done, sets, size)]
+        parts = weighed_in_order(self, spans)
         while self.done < sets and (not control.expired or not self.done or self.done % REPLICATES):
-            batch = simulation.batch(self.done, min(self.done + size, sets))
-            controls = self.problem.controls(batch) if self.controlled else batch.z[:, :0]
-            self._parts.append((*self.sampler.weigh(batch, self.question), controls))
-            self.done += len(batch)
+            self._parts.append(next(parts))
+            self.done += len(self._parts[-1][0])
             control.report("Scoring", self.done / sets)
 
     def gathered(self, sets: int) -> tuple[Weighed, np.ndarray]:

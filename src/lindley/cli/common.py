@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lindley.cli.progress import progress_bar
 from lindley.errors import InputError
 
 if TYPE_CHECKING:
@@ -55,4 +56,7 @@ def deliver(
     elif out:
         result.save(out)
     if report:
-        result.report(report, shlex.join(["lindley", *sys.argv[1:]]))
+        with progress_bar() as progress:
+            if progress:
+                progress("Writing the report", 0.5)
+            result.report(report, shlex.join(["lindley", *sys.argv[1:]]))

@@ -23,6 +23,7 @@ from lindley.errors import InputError, NoAnswer
 from lindley.results.design import Design, Ties
 from lindley.search.approximate import apportion, best_weights
 from lindley.search.exact import Optima, optimise, spend
+from lindley.search.tidy import shortened
 from lindley.search.ties import tied_space
 from lindley.search.zoom import zoomed_weights
 from lindley.study.marginals import Guess
@@ -118,13 +119,18 @@ def _untied(criterion: FisherGain, pool: np.ndarray, optima: Optima, tiebreak: A
             designs = [one for one in designs if optima.objective.value(one) >= top]
     except NoAnswer:  # every tied design is singular, and the second criterion cannot rank those
         designs = designs[:1]
-    ranked = [in_order(one) for one in designs[:_ALTERNATIVES]]
+    fisher = optima.objective
+    neat = (
+        in_order(shortened(fisher, study.space, one, fisher.value(one) - fisher.noise))
+        for one in designs[:_ALTERNATIVES]
+    )
+    ranked = list({one.tobytes(): one for one in neat}.values())
     if len(ranked) > 1:
         judge = criterion_for(asked, criterion.settings.apart())
         ranked.sort(key=lambda one: -round(judge.assess(one).value, 9))
     alternatives = [scored(second, one) for one in ranked]
     result, remedy, loss = scored(criterion, ranked[0]), None, None
-    if result.unidentified and not criterion.settings.control.expired:
+    if result.diagnostics and result.diagnostics.vague and not criterion.settings.control.expired:
         try:
             remedy = identified(
                 second, scored(second, optimise(second, study.space, pool, runs).best)

@@ -32,6 +32,15 @@ class Diagnostics:
     precisions: list[Precision]
     unidentified: list[str]
 
+    @property
+    def vague(self) -> list[str]:
+        """Those too of which the data say next to nothing, as in a nearly singular design."""
+        return [
+            one.name
+            for one in self.precisions
+            if one.name in self.unidentified or one.standard_error > 30 * one.prior_sd
+        ]
+
 
 def diagnose(criterion: Criterion, runs: np.ndarray, shares: np.ndarray) -> Diagnostics | None:
     """None for a model without derivatives."""

@@ -19,6 +19,7 @@ def with_error(value: float, error: float, sign: str = "") -> str:
     if not -3 < places < 10:
         return f"{value:{sign}.4g} ± {error:.1g}"
     places = max(places, 0)
+    value = round(value, places) + 0.0
     return f"{value:{sign}.{places}f} ± {max(error, 10.0**-places):.{places}f}"
 
 

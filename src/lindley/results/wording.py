@@ -22,6 +22,11 @@ def answer(result: Design) -> Iterator[Block]:
     if result.criterion == "fisher" and result.unidentified:
         subject = "Every design found with the greatest Fisher gain" if ties else "This design"
         yield f"{subject} is singular: it cannot estimate {', '.join(result.unidentified)}."
+    elif ties and ties.remedy and result.diagnostics:
+        yield (
+            "The design with the greatest Fisher gain is nearly singular: by itself it says next "
+            f"to nothing of {', '.join(result.diagnostics.vague)}."
+        )
     if result.stopped_early:
         yield "Stopped early. This is the best design so far."
     yield from result.notes
@@ -147,4 +152,6 @@ def diagnosis(result: Design) -> Iterator[Block]:
         f"precision has condition number {found.condition_number:.3g}."
     )
     if found.unidentified:
-        yield f"The data alone cannot estimate: {', '.join(found.unidentified)}."
+        errors = [one.standard_error for one in found.precisions]
+        part = "For part of the prior, the" if np.isfinite(errors).all() else "The"
+        yield f"{part} data alone cannot estimate: {', '.join(found.unidentified)}."

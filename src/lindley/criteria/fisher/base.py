@@ -19,6 +19,7 @@ from lindley.criteria.fisher.rows import (
 from lindley.criteria.objective import Objective
 from lindley.errors import InputError, NoAnswer
 from lindley.numerics.rules import Atoms, gauss_atoms, gauss_size, is_finite
+from lindley.study.sampling import pool_of_runs
 from lindley.study.study import Study
 
 REPLICATES = 8
@@ -123,6 +124,16 @@ class FisherCriterion(Criterion):
     def _few_nodes(self, most: int) -> bool:
         return gauss_size(self.prior, self.settings.nodes) <= min(most, 1000)
 
+    @cached_property
+    def _gauss_serves(self) -> bool:
+        """Where the measure is rough in the parameters, a search would put runs at the nodes."""
+        if self.settings.rule != "auto":
+            return False
+        runs = pool_of_runs(self.study.space, self.settings.rng("probe"), 64)[: 8 * self.size]
+        rules = [gauss_atoms(self.prior, self.settings.nodes + more) for more in (0, 3)]
+        values = [a.weights @ self.values(a, root(self.model, a.theta, runs), 0) for a in rules]
+        return not np.ptp(self.measure.level(np.array(values))[0]) > 1e-3
+
     def information(self, atoms: Atoms, pool: np.ndarray) -> Information:
         """The criterion on these atoms, as a function of the new runs."""
         theta, focus = atoms.theta, self.focus(atoms.theta, REPLICATES)
@@ -173,7 +184,7 @@ class FisherCriterion(Criterion):
         sample = self.atoms(count, "search")
         if self.settings.rule == "gauss":
             check_gauss(self, 2**18)
-        elif self.settings.rule != "auto" or is_finite(self.prior) or not self._few_nodes(count):
+        elif is_finite(self.prior) or not (self._few_nodes(count) and self._gauss_serves):
             return sample, None, 4 * block if is_finite(self.prior) else block
         nodes = (
             self.settings.nodes if gauss_size(self.prior, 2) > 2 else max(self.settings.nodes, 64)

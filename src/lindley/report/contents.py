@@ -22,12 +22,14 @@ from lindley.results.size import Sizes, precisions
 from lindley.results.wording import answer, diagnosis, runs_table
 from lindley.study.arrays import precise
 from lindley.study.sampling import even_design
+from lindley.study.study import Study
 
 Sections = dict[str, list[Item]]
 _LONG = 8  # rows of runs, past which the sentences about them go first
 
 
 def contents(result: Result, command: str) -> Page:
+    study: Study | None
     match result:
         case Next():
             kind, study, sections = "The next runs", result.study, _next(result)

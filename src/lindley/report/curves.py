@@ -108,7 +108,7 @@ class Curves:
         assert self.relaxed
         result, relaxed = self.result, self.relaxed
         count = len(result.runs)
-        mass, weights = count, np.full(count, 1 / count)
+        mass, weights = float(count), np.full(count, 1 / count)
         if result.weights is not None:
             mass, weights = relaxed.mass, result.weights
         some = np.vstack([result.runs, self.pool[:128]])

@@ -24,8 +24,8 @@ def settings_of(space: Space, j: int, count: int, near: np.ndarray) -> np.ndarra
         crowded = np.interp(steps, np.arange(len(knots)), knots)
         even = np.linspace(knots[0], knots[-1], count - len(steps) - len(knots))
         return np.unique([*knots, *crowded, *even])
-    listed = space.candidates[:, j] if space.candidates is not None else []
-    listed = factor.codes if isinstance(factor, Levels) and not len(listed) else listed
+    listed = factor.codes if isinstance(factor, Levels) else near
+    listed = listed if space.candidates is None else space.candidates[:, j]
     own = _thinned(near, count // 4)
     return np.union1d(own, _thinned(np.unique(listed), count - len(own)))
 

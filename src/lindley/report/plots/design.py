@@ -30,6 +30,8 @@ def predictive(
     ax, found = style.axes(ax), bands(study, result.runs, j, k, result.seed)
     binary = isinstance(study.likelihood.varies[k], Bernoulli)
     entries: dict[str, Any] = {}
+    areas: list[Any]
+    line: Any
     for i, (band, colour) in enumerate(zip(found, COLOURS, strict=False)):
         x, (at, middles) = band.settings, band.runs
         spans = [(band.data, 0.13)] * (not binary) + [(band.centre, 0.3)]
@@ -144,7 +146,7 @@ def runs(result: Design, ax: Axes | None = None) -> Axes:
         ax.stem(points[:, 0], shares, basefmt=" ")
         ax.set(ylabel="replicates" if result.weights is None else "weight", ylim=(0, None))
     else:
-        ax.scatter(*points.T, 20 + 70 * shares / shares.max(), ORANGE, **_DOTS)
+        ax.scatter(points[:, 0], points[:, 1], 20 + 70 * shares / shares.max(), ORANGE, **_DOTS)
         style.factor_axis(ax, study, 1, "y")
     style.factor_axis(ax, study, 0)
     return ax

@@ -157,7 +157,7 @@ def posterior(
         if owner := name.rpartition(".")[0]:  # a rival's parameter, as if that rival were true
             weights = weights * (theta[:, 0] == list(found.before.rivals or {}).index(owner))
         samples.append((theta[:, prior.names.index(name)], weights))
-    ax, entries = style.axes(ax), {}
+    ax, entries = style.axes(ax), dict[str, object]()
     levels = np.unique(before.theta[:, prior.names.index(name)])
     for (values, weights), label, colour in zip(
         samples, ("prior", "posterior"), (GREY, BLUE), strict=True

@@ -1,13 +1,13 @@
 """The Shannon gain of given designs: its accuracy and speed."""
 
-import time
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from timing import EXAMPLES, warm
 
 import lindley as ly
 from lindley.api.session import working
@@ -16,7 +16,6 @@ from lindley.criteria.shannon.estimation.questions import Question
 from lindley.criteria.shannon.estimation.simulation import Simulation
 
 Row = tuple[str, str, str]
-EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 class Case(NamedTuple):
@@ -52,18 +51,8 @@ def reference_cases() -> dict[str, Case]:
     }
 
 
-def _warm(task: Callable[[], Any]) -> tuple[Any, float]:
-    """The result, and the least CPU time of three calls after the first."""
-    result, times = task(), []
-    for _ in range(3):
-        start = time.process_time()
-        task()
-        times.append(time.process_time() - start)
-    return result, min(times)
-
-
 def _given(name: str, case: Case, target: str) -> Row:
-    result, seconds = _warm(lambda: ly.evaluate(case.study, case.runs, rule=case.rule))
+    result, seconds, _ = warm(lambda: ly.evaluate(case.study, case.runs, rule=case.rule))
     ours = f"{result.value:.4f} ± {result.error:.5f} in {seconds:.3f} s"
     return f"Shannon gain, {name}, warm", ours, f"{case.gain:.4f} {target}"
 
@@ -78,7 +67,7 @@ def _pairs(case: Case, count: int) -> Row:
             for start in range(0, count, 4096):
                 pool.weigh(simulation.batch(start, start + 4096), Question())
 
-    rate = count**2 / _warm(nested)[1] / 1e6
+    rate = count**2 / warm(nested).seconds / 1e6
     tracemalloc.start()
     nested()
     peak = tracemalloc.get_traced_memory()[1] / 1e6

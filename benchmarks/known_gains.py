@@ -164,7 +164,9 @@ def blurred(
 def through_noise(name: str, sd: float, count: int) -> Known:
     parameters, cdf, low, high = SIGNALS[name]
     noise = stats.norm.pdf(np.arange(-400, 401) / 50) / 50
-    marginal = blurred(cdf, low, high, noise, sd / 50)
+    # Binning the signal adds a twelfth of a step squared to its variance (Sheppard).
+    narrower = stats.norm.pdf(np.arange(-400, 401), scale=math.sqrt(50**2 - 1 / 12))
+    marginal = blurred(cdf, low, high, narrower, sd / 50)
     gain = special.entr(marginal).sum() - special.entr(noise).sum()
     responses = {"y": f"normal({name}, {sd * math.sqrt(count)})"}
     return Known(dict(parameters), responses, replicated(count), gain)

@@ -76,10 +76,14 @@ class PosteriorCriterion(Criterion):
         repeated = isinstance(first.kernels[0], Tangents)
         if least and not repeated and (sharp := self.sharp_sequel(design, pool)):
             return sharp
+        promised = first.score(design)[0]
         # Posteriors this sharp are normal, unless there are several modes or edges.
-        if least and self.faithful(first.score(design)[0], self.judge(design)):
+        if least and self.faithful(promised, self.judge(design)):
             return None
-        return self._pairs(pool, len(design), gains[least], blurs[least])
+        pairs = self._pairs(pool, len(design), gains[least], blurs[least])
+        if pairs.trusted and self.faithful(promised, Estimate(pairs.score(design)[0], "atoms")):
+            return replace(pairs, effort=pairs.effort / 3)  # the first search was nearly right
+        return pairs
 
     def sharp_sequel(self, design: np.ndarray, pool: np.ndarray) -> Objective | None:
         """A stand-in that needs no atoms, for posteriors too sharp for them."""

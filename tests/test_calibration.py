@@ -1,0 +1,13 @@
+"""A quick part of the calibration benchmark."""
+
+from calibration import trials
+from known_gains import REGIMES
+
+
+def test_errors_are_honest_in_every_regime():
+    table = trials(range(len(REGIMES)))
+    assert set(table.regime) == set(REGIMES)
+    assert not table.wrong.any()
+    assert (table.miss < 4 * table.error).all()
+    assert table.within.sum() >= len(table) - 2
+    assert table.error.median() < 0.01

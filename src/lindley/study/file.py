@@ -41,7 +41,7 @@ class DesignSection(Section):
 
 
 class StateSection(Section):
-    initial: str | float = Field(0, description="Its value at time 0")
+    initial: str | float = Field(0.0, description="Its value at time 0")
     rate: str | float = Field(description="Its derivative by time")
 
 

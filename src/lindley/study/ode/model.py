@@ -34,6 +34,8 @@ class OdeModel(Model):
         known = {**self.known, **dict.fromkeys(ode.states, np.float64(1))}
         try:
             self.observer: Model = kind(self.factors, self.unknown, known).define(*definition)
+            fixed = self.observer.names(*(row[0] for row in self.example))
+            jax.eval_shape(lambda y: self.observer.run(fixed | dict.fromkeys(ode.states, y)), 1.0)
         except jax.errors.JAXTypeError:
             raise InputError(
                 "Beside an ode, the model must use jax.numpy, and jnp.where in place of `if`. Or "

@@ -5,9 +5,9 @@ A posterior takes millions of values of the model, and a polynomial needs a few 
 
 import copy
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 import jax
 import numpy as np
@@ -103,20 +103,18 @@ class Emulator(BlackBox):
         self.precision = 1e-5
         self._fitted: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
-    def learn(self, runs: np.ndarray) -> tuple[Data, Data]:
-        """The model's own values at the draws, and the errors of predicting each unseen."""
-        data = self.model.compute(self.fit.theta, runs)
+    def learn(self, runs: np.ndarray, data: Data) -> Data:
+        """From the model's own values at the draws. Gives the errors of predicting each unseen."""
         values = np.stack(jax.tree.leaves(data), axis=2)
         positive = np.tile(_positive_fields(data), len(runs))
         coefficients, logged, errors = self.fit(values.reshape(len(values), -1), positive)
         each = np.split(coefficients, len(runs), axis=1), np.split(logged, len(runs))
         self._fitted.update(zip(row_keys(runs).tolist(), zip(*each, strict=True), strict=True))
-        return data, self.data(errors.reshape(values.shape))
+        return self.data(errors.reshape(values.shape))
 
-    def measure(self, demand: Demand) -> "Emulator":
+    def measure(self, demand: Demand, data: Data) -> "Emulator":
         """A signal weaker than the noise must itself be followed as closely."""
-        data, errors = self.learn(demand.runs)
-        weights = self.fit.weights
+        errors, weights = self.learn(demand.runs, data), self.fit.weights
 
         def size(change: Data) -> float:
             return math.sqrt(weights @ distances(data, change) ** 2 @ demand.counts)
@@ -135,7 +133,8 @@ class Emulator(BlackBox):
             np.empty((len(theta), len(runs), self.tree.num_leaves)),
         )
         if wanted := {key: i for i, key in enumerate(keys) if key not in self._fitted}:
-            self.learn(runs[list(wanted.values())])
+            new = runs[list(wanted.values())]
+            self.learn(new, self.model(self.fit.theta, new))
         if not values.size:
             return values
         coefficients, logged = map(
@@ -158,35 +157,34 @@ def _positive_fields(data: Data) -> list[bool]:
     return [refused(family, f) for family in data for f in range(len(family.fields))]
 
 
+def _best(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Emulator:
+    """On these draws. A low degree is quicker, and is taken if it leaves next to nothing to gain."""
+    (count, size), data = theta.shape, model.compute(theta, demand.runs)
+    top = max(d for d in range(_HIGHEST_DEGREE) if math.comb(size + d, d) <= count / 2)
+    degrees = sorted({min(1, top), min(2, top), *range(top, 2, -1 - top // 6)})
+    scales = np.unique([np.zeros(size, bool), (theta > 0).all(axis=0)], axis=0)
+    tried: list[Emulator] = []
+    for degree, logged in product(degrees, scales):
+        fit = Fit(theta, weights / weights.sum(), degree, logged)
+        tried.append(Emulator(model, fit).measure(demand, data))
+        if tried[-1].misfit < demand.misfit / 10:
+            break
+    return min(tried, key=lambda one: one.misfit)
+
+
 def _emulator(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Model:
     """On ever more draws, until a polynomial fits or plainly never will."""
-    if not model.costly:
-        return model
     # A solver can afford more draws than a simulator.
-    size, count, before = theta.shape[1], demand.fewest * (2 if model.smooth else 1), math.inf
-    scales = [np.zeros(size, bool), (theta > 0).all(axis=0)][: 1 + (theta > 0).all(axis=0).any()]
-    while count <= demand.most:
-        degrees = [d for d in range(1, _HIGHEST_DEGREE) if math.comb(size + d, d) <= count / 2]
-        fit, best = (
-            Fit(theta[:count], weights[:count] / weights[:count].sum(), 0, scales[0]),
-            math.inf,
-        )
-        for degree in degrees[:2] + degrees[2:][::-1][:: 1 + len(degrees) // 6][::-1]:
-            fits = (replace(fit, degree=degree, logged=logged) for logged in scales)
-            found = min((Emulator(model, f).measure(demand) for f in fits), key=lambda e: e.misfit)
-            # A low degree is quicker, and is taken if it leaves next to nothing to gain.
-            if found.misfit <= best:
-                chosen, best = found, found.misfit
-            if best < demand.misfit / 10:
-                break
-        if best <= demand.misfit:
-            return chosen
-        if degrees and best == math.inf:
+    count, before = demand.fewest * (2 if model.smooth else 1), math.inf
+    while model.costly and count <= demand.most:
+        found = _best(model, theta[:count], weights[:count], demand)
+        if found.misfit <= demand.misfit:
+            return found
+        progress = min(found.misfit / before, 1.0)
+        hopeless = found.misfit * progress ** (2 * math.log2(demand.most / count)) > demand.misfit
+        if (hopeless and count > 128) or found.misfit == math.inf or Control.current().expired:
             break
-        hoped = best * min(best / before, 1.0) ** (2 * math.log2(demand.most / count))
-        if (degrees[1:] and count > 128 and hoped > demand.misfit) or Control.current().expired:
-            break
-        count, before = 2 * count, best
+        count, before = 2 * count, found.misfit
     return model
 
 

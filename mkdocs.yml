@@ -5,6 +5,7 @@ use_directory_urls: false  # the built manual opens from a folder, with no serve
 theme:
   name: readthedocs
   highlightjs: false  # it would be fetched from the network
+extra_css: [style.css]
 validation:
   anchors: warn
 nav:

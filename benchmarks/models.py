@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import lindley as ly
+from lindley.results.design import Design
 
 Row = tuple[str, str, str]
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -56,12 +57,12 @@ def _cold(name: str) -> tuple[np.ndarray, str]:
         return executor.submit(_designed, name).result()
 
 
-def _shortfall(explicit: ly.Study, best: ly.Design, runs: np.ndarray) -> str:
+def _shortfall(explicit: ly.Study, best: Design, runs: np.ndarray) -> str:
     ours, theirs = ly.compare(explicit, runs, best, accuracy=0.002).designs
     return f"{theirs.value - ours.value:.4f} nats short"
 
 
-def _counted(explicit: ly.Study, best: ly.Design) -> Iterator[Row]:
+def _counted(explicit: ly.Study, best: Design) -> Iterator[Row]:
     calls = []
 
     def model(t: float, ke: float, ka: float, V: float, dose: float) -> ly.Normal:

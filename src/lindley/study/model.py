@@ -75,8 +75,8 @@ class Model:
 
         def one(parameters: tuple[Array, ...], x: Array) -> tuple[Data, Data]:
             data, pull = jax.vjp(lambda *values: self._one(values, x), *parameters)
-            fields, tree = jax.tree.flatten(data)
-            units = np.eye(len(fields))
+            tree: Any = jax.tree.structure(data)
+            units = np.eye(tree.num_leaves)
             rows = [
                 jnp.stack(pull(tree.unflatten(unit)) if varies else [0.0] * len(parameters))
                 for unit, varies in zip(units, jax.tree.leaves(self.varies), strict=True)

@@ -63,10 +63,10 @@ class Caller:
                 f"The model gave a distribution whose arguments are not numbers {self.place(row)}."
             ) from None
 
-    def many(self, kinds: dict[str, type], rows: np.ndarray) -> tuple[np.ndarray, float]:
+    def many(self, kinds: dict[str, type[Family]], rows: np.ndarray) -> tuple[np.ndarray, float]:
         """The fields of the responses, and the seconds taken. The last column of `rows` says
         whether a call may fail; one that does gives NaN."""
-        width = sum(len(kind.fields) for kind in kinds.values())  # type: ignore[attr-defined]
+        width = sum(len(kind.fields) for kind in kinds.values())
         found, start = np.full((len(rows), width), np.nan), time.perf_counter()
         for i, (row, excused) in enumerate(zip(rows[:, :-1], rows[:, -1], strict=True)):
             try:
@@ -90,7 +90,7 @@ class Calls:
         start, named = time.perf_counter(), caller.responses(first)
         self.caller, self.seconds = caller, time.perf_counter() - start
         self.kinds = {name: type(family) for name, family in named.items()}
-        self.tree = jax.tree.structure(
+        self.tree: Any = jax.tree.structure(
             tuple(family.of(*[0] * len(family.fields)) for family in named.values())
         )
         fields = np.array(caller.fields(first, named))

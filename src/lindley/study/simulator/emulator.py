@@ -158,7 +158,7 @@ def _positive_fields(data: Data) -> list[bool]:
 
 
 def _best(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Emulator:
-    """On these draws. A low degree is quicker, and is taken if it leaves next to nothing to gain."""
+    """On these draws. A low degree is quicker, and is taken if it leaves little to gain."""
     (count, size), data = theta.shape, model.compute(theta, demand.runs)
     top = max(d for d in range(_HIGHEST_DEGREE) if math.comb(size + d, d) <= count / 2)
     degrees = sorted({min(1, top), min(2, top), *range(top, 2, -1 - top // 6)})

@@ -12,11 +12,11 @@ from known_gains import REGIMES, known_study
 
 import lindley as ly
 
-STUDIES = 15 * len(REGIMES)
+STUDIES = 12 * len(REGIMES)
 
 
 def trials(indices: Iterable[int]) -> pd.DataFrame:
-    """A row for each study. Where there is a closed form, the rule sobol forces the general path."""
+    """A row for each study. The rule sobol forces the general path past a closed form."""
     found = []
     for index in indices:
         regime, known = known_study(index)

@@ -89,7 +89,7 @@ class DataSets:
             _dot(e, t[rows, None]) for e, t in pairs
         )
 
-    def log_ratio(self, data: Data, rows: np.ndarray) -> np.ndarray:
+    def log_ratio(self, data: Data, rows: np.ndarray) -> Array:
         """(rows, draws), from fields (rows, draws, distinct runs)."""
         return sum(self._ratio(k, family, rows) for k, family in enumerate(data))
 

@@ -79,7 +79,7 @@ class Fits:
         self.size = 0  # the most parameters that the data of one explanation depend on
 
     def explanations(self, batch: Batch) -> tuple[Local, np.ndarray, np.ndarray]:
-        """Fits (truths, count), which of them are real rather than padding, and each truth's own."""
+        """Fits (truths, count), which are real rather than padding, and each truth's own."""
         raise NotImplementedError
 
     def kernel(self, index: int, runs: int) -> Tangents:

@@ -1,7 +1,6 @@
 """The gain about any targets, as the limit of that about ever finer bins of them."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -59,20 +58,27 @@ class Bins(Question):
             count = counts[place] * (known[place] == keys) + 0.5
             values = np.log(((1 - weighed.share) * share + weighed.share) * self.total / count)
             found = about_class(values, weighed, share, pool)
-            levels.append(replace(found, slack=found.slack + np.mean(0.5 / count)))
+            # Twice the usual allowance, as a bin holds few draws, and they weigh unevenly.
+            levels.append(replace(found, slack=2 * found.slack + np.mean(0.5 / count)))
         everything = super().answer(weighed, pool)
-        options = [_extrapolated(*pair, everything) for pair in pairwise(levels)]
+        options = [_extrapolated(levels[k : k + 3], everything) for k in range(len(levels) - 2)]
         return min(options or levels, key=lambda option: option.slack)
 
 
-def _extrapolated(fine: Answer, coarse: Answer, everything: Answer) -> Answer:
-    """Once bins are narrower than the posterior, each halving leaves a quarter of the loss.
+def _extrapolated(levels: list[Answer], everything: Answer) -> Answer:
+    """Once bins are narrower than the posterior, each halving leaves a share of the loss.
 
-    Until then, all that is known is that the targets teach no more than all the parameters.
+    That is a quarter, or up to a half where the prior's tails have wide bins. Until then, all that
+    is known is that the targets teach no more than all the parameters.
     """
+    fine, coarse, coarser = levels
     change = fine.values - coarse.values
     room = abs(np.mean(everything.values - fine.values)) + everything.above + everything.slack
     settled = change.mean() < min(0.15, 0.2 * fine.values.mean() + 1e-4) and fine.slack < 0.1
-    left = abs(change.mean()) / 3 if settled else room
+    before = max(np.mean(coarse.values - coarser.values), 1e-300)
+    share = np.clip(change.mean() / before, 0.25, 0.5)
+    ahead = share / (1 - share)
+    # A smaller change than that is no convergence: the bins are too fine for the draws.
+    left = max(abs(change.mean()), before / 4) * ahead if settled else room
     above = fine.above + min(3 * left, room)
-    return Answer(fine.values + change / 3, fine.slack + left, fine.below, above)
+    return Answer(fine.values + change * ahead, fine.slack + left, fine.below, above)

@@ -38,8 +38,10 @@ def average(terms: list[Term], aim: Aim) -> Estimate:
         replicates = _replicates(terms, answers)
         value, noise = float(replicates.mean()), standard_error(replicates)
         slack = math.hypot(*(answer.slack for answer in answers))
-        # The error is itself estimated, and work stops when it looks small.
-        bias = math.hypot(slack, 0.5 * noise, 1e-6 * value)
+        # The error is itself estimated, and work stops when it looks small. Nor can it show data
+        # sets that are too rare to have come up.
+        unseen = min(answer.values.std() for answer in answers) / sets
+        bias = math.hypot(slack, 0.5 * noise, unseen, 1e-6 * value)
         error, usual = math.hypot(noise, bias), aim.needed(value)
         needed, welcome = settings.accuracy or usual, settings.accuracy or 0.3 * usual
         allowed = budget * min(max(usual / needed, 1) ** 2, 60)
@@ -47,7 +49,7 @@ def average(terms: list[Term], aim: Aim) -> Estimate:
             break
         worst = terms[int(np.argmax([answer.slack for answer in answers]))]
         doubt = slack / (1 + 64 / sets)  # a few data sets can make a sampler look worse
-        if doubt > 0.6 * needed and worst.untried:
+        if doubt > 0.6 * needed and not worst.settled:
             if not worst.improve(_FEW, allowed):
                 worst.settle(30 * usual, allowed)
         elif doubt > 0.6 * welcome:
@@ -57,7 +59,7 @@ def average(terms: list[Term], aim: Aim) -> Estimate:
             continue
         more = sets * (4 if sets < 512 else 2)
         seconds = sum(term.seconds(term.sampler, more) for term in terms)
-        helps = noise > slack / 2
+        helps = max(noise, unseen) > slack / 2
         if more > simulation.most_sets or not (
             (seconds < allowed and (sets < 128 or (helps and error > needed)))
             or (seconds < allowed / 5 and sets < _ENOUGH)

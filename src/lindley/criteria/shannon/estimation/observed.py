@@ -53,9 +53,9 @@ def _curvature(posteriors: Posteriors, z: np.ndarray, step: float) -> np.ndarray
 
     here, falls = point.features[:, 0], np.zeros_like(slopes)
     lengths = 0.01 / np.sqrt(np.diagonal(posteriors.local(z, rows).curvature, axis1=1, axis2=2))
-    for j in range(size):
-        nudge = lengths[:, j, None] * slopes[:, j]
-        falls[:, j] = (scores(here - nudge) - scores(here + nudge)) / (2 * lengths[:, j, None])
+    for k in range(size):
+        nudge = lengths[:, k, None] * slopes[:, k]
+        falls[:, k] = (scores(here - nudge) - scores(here + nudge)) / (2 * lengths[:, k, None])
     i, j = np.triu_indices(size)
     units = step * np.eye(size)
     nudges = np.where((i == j)[:, None], units[i], units[i] + units[j])

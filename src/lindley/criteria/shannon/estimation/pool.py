@@ -89,11 +89,19 @@ class Pool:
         return Weighed.of(evidence, truth, np.exp(truth), tallies, own)
 
     def best(self, batch: Batch, groups: int) -> np.ndarray:
-        """(sets, groups, p): the likeliest draw of each group. Discrete values stay together."""
+        """(sets, groups, p): the likeliest draw of each group.
+
+        Discrete values stay together, and if there are groups enough, the rarest has its own.
+        """
         z, _, _, pairs = self._draws
         logs = np.empty((len(batch), self.count))
         for rows, columns, tile in pairs.tiles(batch.sets):
             logs[rows, columns] = tile
-        order = np.lexsort([np.arange(self.count), *z.T[self.simulation.discrete][::-1]])
-        order = order.reshape(groups, -1)
-        return z[order[np.arange(groups), logs[:, order].argmax(axis=2)]]
+        kinds = np.unique(z[:, self.simulation.discrete], return_inverse=True, axis=0)[1].ravel()
+        if (count := kinds.max() + 1) > groups:
+            parts = np.split(np.argsort(kinds, kind="stable"), groups)
+        else:
+            members = (np.flatnonzero(kinds == kind) for kind in range(count))
+            own = [np.resize(rows, max(len(rows), groups)) for rows in members]
+            parts = [own[g % count][g // count :: -(-groups // count)] for g in range(groups)]
+        return z[np.column_stack([part[logs[:, part].argmax(axis=1)] for part in parts])]

@@ -144,6 +144,8 @@ class Classes(Question):
         posterior = self._posterior(weighed)
         values = xlogy(weighed.own if pool else posterior, posterior / self.chances).sum(axis=1)
         share = np.where(weighed.own.any(axis=1), (weighed.tallies * weighed.own).sum(axis=1), 1)
+        if not pool:  # a mean over the posterior hardly needs the draws of an unlikely class
+            share = np.maximum(share, weighed.share * math.exp(-_CLOSE))
         return about_class(values, weighed, share, pool)
 
     def chance_correct(self, weighed: Weighed, pool: int) -> tuple[float, float]:

@@ -28,7 +28,7 @@ class Term:
         samplers = [sampler] if sampler else ladder(problem)
         self.untried = sorted(samplers, key=lambda option: self.seconds(option, _TYPICAL))
         self.slacks: dict[Sampler, float] = {}  # of those that were tried
-        self.least_gain = 0.0
+        self.least_gain, self.settled = 0.0, False
         self.use(self.untried[0])
 
     def seconds(self, sampler: Sampler, sets: float) -> float:
@@ -83,7 +83,7 @@ class Term:
         return False
 
     def settle(self, scatter: float, seconds: float) -> None:
-        """Keep the sampler that should end with the least error, if data sets have this scatter."""
+        """Keep the sampler that should end with the least error, given the data sets' scatter."""
 
         def error(sampler: Sampler) -> float:
             each = self.seconds(sampler, 1) - sampler.setup
@@ -91,4 +91,4 @@ class Term:
 
         if (best := min(self.slacks, key=error)) is not self.sampler:
             self.use(best)
-        self.untried = []
+        self.untried, self.settled = [], True

@@ -59,7 +59,7 @@ def _cold(name: str) -> tuple[np.ndarray, str]:
 
 def _shortfall(explicit: ly.Study, best: Design, runs: np.ndarray) -> str:
     ours, theirs = ly.compare(explicit, runs, best, accuracy=0.002).designs
-    return f"{theirs.value - ours.value:.4f} nats short"
+    return f"{theirs.value - ours.value:z.4f} nats short"
 
 
 def _counted(explicit: ly.Study, best: Design) -> Iterator[Row]:

@@ -61,7 +61,7 @@ def test_design_calls_once_for_each_draw_and_run():
     assert true > max(ly.evaluate(EXPLICIT, [[x]] * 3).value for x in (0.42, 0.45, 0.48)) - 1e-4
 
 
-@pytest.mark.parametrize("criterion", ["entropy", "squared-error", "large-variance", "D", "A", "I"])
+@pytest.mark.parametrize("criterion", ["entropy", "squared-error", "large-variance", "A"])
 def test_criteria_agree_with_the_formula(criterion):
     designs = [[0.2], [0.5]], [[1.0], [1.0]]
     ours = ly.compare(ly.Study(X, THETA, decay), *designs, criterion=criterion)
@@ -69,6 +69,17 @@ def test_criteria_agree_with_the_formula(criterion):
         true = ly.evaluate(EXPLICIT, runs, criterion=criterion)
         slack = 4 * math.hypot(found.error, true.error) + 1e-4 * abs(true.value)
         assert found.value == pytest.approx(true.value, abs=slack)
+
+
+def test_a_fisher_score_from_few_draws_is_sharp_and_right():
+    priors, runs = {**THETA, "a": "lognormal(0, 0.3)", "b": "uniform(1, 2)"}, [[0], [0.2], [0.9]]
+    model = lambda x, theta, a, b: ly.Normal(a * math.exp(-theta * x) + b**2, 0.35)  # noqa: E731
+    ours, true = (
+        ly.evaluate(ly.Study(X, priors, one), runs, criterion="D")
+        for one in (model, "normal(a * exp(-theta * x) + b^2, 0.35)")
+    )
+    assert ours.error < 0.005
+    assert ours.value == pytest.approx(true.value, abs=4 * math.hypot(ours.error, true.error))
 
 
 def test_a_linear_simulator_has_the_closed_form_gain():

@@ -1,4 +1,4 @@
-"""Criteria that need posteriors, on a polynomial that stands in for a costly model."""
+"""Scores on a polynomial that stands in for a costly model."""
 
 import copy
 import math
@@ -11,47 +11,18 @@ import numpy as np
 
 from lindley.criteria.base import Estimate
 from lindley.criteria.criterion import Criterion
-from lindley.criteria.fisher.base import FisherCriterion
-from lindley.criteria.fisher.rows import Directions, NoDerivative, root
-from lindley.study.marginals import Guess
 from lindley.study.simulator.emulator import Demand, emulated, misfit
 
 Kind = TypeVar("Kind", bound=Criterion)
-_TO_SCORE, _TO_SEARCH = 0.03, 0.1  # misfits
-_EFFECT = 0.1  # of a misfit on a value: above all that trials against explicit models showed
+_MISFIT = 0.03
+_EFFECT = 0.1  # of a misfit on a value: twice the most seen in trials against exact gains
 
 
-def _emulating(criterion: Kind, demand: Demand, purpose: str) -> Kind:
+def on_fit(criterion: Kind, demand: Demand, purpose: str) -> Kind:
     own = copy.copy(criterion)
     own.study = emulated(criterion.study, demand, criterion.settings.rng(purpose))
     own.model = own.study.likelihood
     return own
-
-
-def for_search(criterion: Kind, pool: np.ndarray, runs: int) -> Kind:
-    """Checked on a few runs of the pool only, since the design is scored on another fit."""
-    fisher = isinstance(criterion, FisherCriterion)
-    if not criterion.model.slow or criterion.study.local or criterion.prior.are(Guess).any():
-        return criterion
-    some = np.vstack([criterion.study.done[:4], pool[:8]])
-    counts = np.full(len(some), (runs + len(criterion.study.done)) / len(some))
-    for allowed in (_TO_SEARCH, _TO_SEARCH / 30):
-        own = _emulating(criterion, Demand(some, counts, allowed, 32, 256), "search emulator")
-        if not fisher or misfit(own.model) is None or _as_informative(own, criterion, pool):
-            return own
-    return criterion
-
-
-def _as_informative(fitted: Criterion, criterion: Criterion, pool: np.ndarray) -> bool:
-    """Fisher information counts a parameter however little it moves the responses."""
-    theta, some = criterion.atoms(8, "probe").theta[:8], pool[: 8 + 2 * len(criterion.prior.names)]
-    try:
-        true, rough = (root(one.model, theta, some) for one in (criterion, fitted))
-    except NoDerivative:
-        return False
-    split = Directions.of(true, criterion.model.precision)
-    ratios = np.linalg.svd(rough @ split.basis, compute_uv=False)
-    return bool(abs(ratios - 1).max(axis=1).mean() < 0.02)
 
 
 def emulating(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
@@ -62,8 +33,8 @@ def emulating(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
         if not criterion.model.costly:
             return assess(criterion, design, *rest)
         runs, counts = np.unique(criterion.whole(design), axis=0, return_counts=True)
-        allowed = min(_TO_SCORE, (criterion.settings.accuracy or 1) / _EFFECT / 3)
-        own = _emulating(criterion, Demand(runs, counts, allowed), "score emulator")
+        allowed = min(_MISFIT, (criterion.settings.accuracy or 1) / _EFFECT / 3)
+        own = on_fit(criterion, Demand(runs, counts, allowed), "score emulator")
         found = assess(own, design, *rest)
         if (left := misfit(own.model)) is None:
             return found
@@ -73,5 +44,35 @@ def emulating(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
             method=f"{found.method}, on a polynomial fit to the model",
             bias=math.hypot(found.bias, _EFFECT * left * size),
         )
+
+    return assessed
+
+
+def sharpening(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
+    """For a mean over the few draws that a simulator can afford. A fit measures their luck.
+
+    The fit is only a control variate, so a poor one adds noise but no bias.
+    """
+
+    @wraps(assess)
+    def assessed(criterion: Criterion, design: np.ndarray, *rest: Any) -> Estimate:
+        direct = assess(criterion, design, *rest)
+        sampled = direct.method.startswith("mean over") and not criterion.settings.control.expired
+        # Under I, a fit would be needed at every run of the region.
+        if not (criterion.model.slow and sampled) or criterion.name == "I":
+            return direct
+        runs, counts = np.unique(criterion.whole(design), axis=0, return_counts=True)
+        fitted = on_fit(criterion, Demand(runs, counts, _MISFIT, 32, 128), "score emulator")
+        if fitted.model.slow:
+            return direct
+        many = assess(fitted, design, *rest)
+        fitted.model.cost = criterion.model.cost  # so that it takes the same few draws
+        few = assess(fitted, design, *rest)
+        if few.method != direct.method or not np.isfinite(many.value):
+            return direct
+        each = (many.replicates if len(many.replicates) else many.value) - few.replicates
+        each = each + direct.replicates
+        sharp = replace(direct, value=float(each.mean()), replicates=each, bias=many.bias)
+        return min(direct, sharp, key=lambda estimate: estimate.error)
 
     return assessed

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lindley.criteria.criterion import Criterion
-from lindley.criteria.emulation import for_search
 from lindley.criteria.objective import Objective
 from lindley.errors import InputError
+from lindley.search.fitted import for_search
 from lindley.search.starts import Search
 from lindley.search.tidy import tidy
 from lindley.search.zoom import Zoom

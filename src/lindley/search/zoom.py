@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from lindley.control import Control
-from lindley.criteria.emulation import for_search
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.search.approximate import best_weights
+from lindley.search.fitted import for_search
 from lindley.search.starts import Found, Search
 from lindley.search.weights import Weighted
 from lindley.study.factors import Levels
@@ -20,7 +20,7 @@ from lindley.study.space import Space, row_keys
 from lindley.study.study import Study
 
 _LISTED = 256  # so many listed runs are all tried
-_ROUNDS, _HALVINGS = 16, 3
+_SEARCHES, _ROUNDS, _HALVINGS = 3, 16, 3
 _WORTHWHILE = 2e-4  # a round that adds less to the level takes shorter steps
 
 
@@ -139,19 +139,29 @@ class Zoom(Search):
         # One design that meets every limit makes sure that the points hold one.
         seeds = [self._rounded(one) for one in seeds or [even_design(space, self.runs, self.pool)]]
         points = np.vstack([self.pool, *seeds])
-        found, halvings = self._among(points, 0.5).best(seeds), 0
+        found = self._among(points, 0.5).best(seeds)
+        for _ in range(_SEARCHES):
+            found[0], points = self._zoomed(found[0], points)
+            if self.control.expired:
+                break
+            # Runs already tried cost no more calls, and may now hold a better arrangement.
+            again = self._among(points, 0.5).best([found[0].design])
+            if not again[0].value > found[0].value + _WORTHWHILE:
+                break
+            found = again
+        return found
+
+    def _zoomed(self, best: Found, points: np.ndarray) -> tuple[Found, np.ndarray]:
+        halvings = 0
         for _ in range(_ROUNDS):
             if halvings > _HALVINGS or self.control.expired:
                 break
-            near = neighbours(self.space, found[0].design, halvings)
-            if np.isin(row_keys(near), row_keys(points)).all():
-                halvings += 1
-                continue
-            points = np.vstack([points, near])
-            closer = self._closer(found[0], points)
-            halvings += not closer.value > found[0].value + _WORTHWHILE
-            found[0] = closer
-        return found
+            before, near = best.value, neighbours(self.space, best.design, halvings)
+            if not np.isin(row_keys(near), row_keys(points)).all():
+                points = np.vstack([points, near])
+                best = self._closer(best, np.vstack([best.design, near]))
+            halvings += not best.value > before + _WORTHWHILE
+        return best, points
 
     def _rounded(self, design: np.ndarray) -> np.ndarray:
         rounded = np.vstack([_neat(self.space, run[None]) for run in design])

@@ -6,6 +6,7 @@ import numpy as np
 
 from lindley.criteria.base import Estimate, Settings, standard_error
 from lindley.criteria.criterion import Criterion
+from lindley.criteria.emulation import sharpening
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.kernel import Information
 from lindley.criteria.fisher.rows import (
@@ -75,6 +76,7 @@ class FisherCriterion(Criterion):
             return split.log_det
         return self.measure(np.eye(self.size) + 0 * upper, focus @ split.basis, 1e300)[0]
 
+    @sharpening
     def assess(self, design: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
         runs, settings = self.whole(design), self.settings
         shares = np.ones(len(runs))

@@ -19,8 +19,6 @@ from lindley.errors import InputError, NoAnswer
 from lindley.numerics.rules import gauss_atoms, is_finite
 from lindley.study.study import Study
 
-_ATOMS_PER_CELL = 32  # a gain of g nats cuts the prior into about exp(g) cells
-
 
 class PosteriorCriterion(Criterion):
     """A search starts on the normal approximation, and goes on with simulated posteriors."""
@@ -81,9 +79,13 @@ class PosteriorCriterion(Criterion):
         if least and self.faithful(promised, self.judge(design)):
             return None
         pairs = self._pairs(pool, len(design), gains[least], blurs[least])
-        if pairs.trusted and self.faithful(promised, Estimate(pairs.score(design)[0], "atoms")):
-            return replace(pairs, effort=pairs.effort / 3)  # the first search was nearly right
-        return pairs
+        if least:
+            return pairs
+        # Search briefly if the first search was nearly right, and long if it was misled.
+        value = pairs.score(design)[0]
+        if pairs.trusted and self.faithful(promised, Estimate(value, "atoms")):
+            return replace(pairs, effort=pairs.effort / 3)
+        return replace(pairs, effort=pairs.effort * (1 + (promised - value > abs(promised) / 4)))
 
     def sharp_sequel(self, design: np.ndarray, pool: np.ndarray) -> Objective | None:
         """A stand-in that needs no atoms, for posteriors too sharp for them."""
@@ -98,9 +100,9 @@ class PosteriorCriterion(Criterion):
         )
 
     def _pairs(self, pool: np.ndarray, runs: int, gain: float, blur: float) -> Objective:
-        count = 2 ** math.ceil(
-            math.log2(_ATOMS_PER_CELL * (4 if self.study.goal else 1)) + gain / math.log(2)
-        )
+        # A gain of g nats cuts the prior into about exp(g) cells. Few dimensions fill more evenly.
+        each = 4 * 2 ** min(len(self.prior.names), 3) * (4 if self.study.goal else 1)
+        count = 2 ** math.ceil(math.log2(each) + gain / math.log(2))
         count = min(max(count, 512), self._most_atoms(runs))
         squared = self.approximation is LaplaceVariance
         return objectives.pairs_objective(self, pool, runs, count, blur, squared)

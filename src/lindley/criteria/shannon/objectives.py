@@ -126,7 +126,7 @@ def pairs_objective(
     by_class = not squared and classes(criterion, probe) is not None
     worth = "error" if squared else "classes" if by_class else "spread" if study.goal else "gain"
     atoms = min(count, gauss_size(criterion.prior, 2)) if is_finite(criterion.prior) else count
-    sets = int(np.clip(2 ** np.floor(np.log2(2**20 / atoms)), 128, 2048))
+    sets = int(np.clip(2 ** np.floor(np.log2(2**20 / atoms)), 128, 1024))
 
     def block(index: int) -> Kernel:
         atoms, fields = _simulation(criterion, runs, count, sets, index)

@@ -15,6 +15,7 @@ nav:
   - Stating a study:
       - study-file.md
       - criteria.md
+      - questions.md
       - constraints.md
       - ode.md
       - simulators.md
@@ -31,6 +32,7 @@ nav:
       - parallel.md
   - How it works:
       - methods.md
+      - accuracy.md
       - papers.md
       - limits.md
       - architecture.md

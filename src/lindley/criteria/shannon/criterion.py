@@ -19,6 +19,8 @@ from lindley.errors import InputError, NoAnswer
 from lindley.numerics.rules import gauss_atoms, is_finite
 from lindley.study.study import Study
 
+_SHARP = 5.0  # nats, beyond which atoms are costly
+
 
 class PosteriorCriterion(Criterion):
     """A search starts on the normal approximation, and goes on with simulated posteriors."""
@@ -72,7 +74,7 @@ class PosteriorCriterion(Criterion):
         gains = np.log1p((signals / blurs[:, None, None]) ** 2).sum(axis=2) @ atoms.weights / 2
         least = int(np.argmax(gains <= math.log(self._most_atoms(len(design)) / 8)))
         repeated = isinstance(first.kernels[0], Tangents)
-        if least and not repeated and (sharp := self.sharp_sequel(design, pool)):
+        if (least or gains[0] > _SHARP) and not repeated and (sharp := self.sharp_sequel(design, pool)):
             return sharp
         promised = first.score(design)[0]
         # Posteriors this sharp are normal, unless there are several modes or edges.
@@ -88,7 +90,7 @@ class PosteriorCriterion(Criterion):
         return replace(pairs, effort=pairs.effort * (1 + (promised - value > abs(promised) / 4)))
 
     def sharp_sequel(self, design: np.ndarray, pool: np.ndarray) -> Objective | None:
-        """A stand-in that needs no atoms, for posteriors too sharp for them."""
+        """A stand-in that needs no atoms, for sharp posteriors."""
         return None
 
     def faithful(self, promised: float, true: Estimate) -> bool:

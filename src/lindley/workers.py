@@ -122,7 +122,10 @@ def _map(
             ) from None
         futures += [executor.submit(_work, packed, cloudpickle.dumps(item)) for item in items]
         yield from (future.result() for future in futures)
-    except BrokenExecutor:
+    except Exception as error:
+        # Dask's error is known by name, since Dask may not be installed.
+        if not isinstance(error, BrokenExecutor) and type(error).__name__ != "KilledWorker":
+            raise
         raise NoAnswer(
             "A worker process ended unexpectedly: the model crashed it, or memory ran out. "
             "Use fewer workers, or one to see the cause."

@@ -52,7 +52,7 @@ def checked(given: Any, factors: Mapping[str, Any], taken: set[str]) -> Ode:
     for dose in doses:
         if dose.state not in states:
             raise InputError(f"A dose goes to '{dose.state}'. {suggest(dose.state, states)}")
-        if isinstance(dose.times, str) or not np.iterable(dose.times) or not np.size(dose.times):
+        if isinstance(dose.times, str) or not np.iterable(dose.times) or not list(dose.times):
             raise InputError("The times of a dose are a list, as in times = [0, 12, 24].")
     if sum(len(dose.times) for dose in doses) > MAX_DOSES:
         raise InputError(f"An ode can have {MAX_DOSES:,} doses at most. Use a steady rate instead.")

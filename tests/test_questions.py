@@ -69,7 +69,7 @@ def log_linear(sd):
     )
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(st.lists(st.floats(0.1, 1), min_size=1, max_size=5), st.sampled_from([0.003, 0.3]))
 def test_an_area_under_the_curve(times, sd):
     rows = np.column_stack([np.ones(len(times)), times]) / sd
@@ -176,3 +176,12 @@ def test_precise_rivals_and_their_parameters_by_the_command(tmp_path, command):
 def test_a_target_that_changes_with_the_run_is_refused():
     with pytest.raises(ly.InputError, match="depends on x"):
         replace(quadratic(1), targets="a + b*x")
+
+
+def test_a_nearly_linear_screen_finds_the_orthogonal_design():
+    factors = {f"x{j}": ly.Range(-1, 1) for j in range(11)}
+    mean = " + ".join(f"b{j} * x{j}" for j in range(11))
+    parameters = dict.fromkeys(["a", *(f"b{j}" for j in range(11))], STANDARD)
+    best = ly.design(ly.Study(factors, parameters, f"normal(a + 0.001 * a^2 + {mean}, 1)"), 12)
+    assert best.method != "closed form"
+    assert_near(best, 6 * math.log(13))

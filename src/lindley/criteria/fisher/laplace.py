@@ -12,7 +12,7 @@ from lindley.study.families import Normal
 from lindley.study.study import Study
 
 
-def is_linear(study: Study, runs: np.ndarray) -> bool:
+def is_linear(study: Study, runs: np.ndarray, tolerance: float = 1e-7) -> bool:
     """Whether the data and the targets are jointly normal, so that the approximation is exact."""
     prior, size = study.prior, len(study.prior.names)
     if not prior.standard or study.likelihood.slow:
@@ -23,7 +23,7 @@ def is_linear(study: Study, runs: np.ndarray) -> bool:
     def affine(values: np.ndarray, scale: np.ndarray) -> bool:
         moved = values[1:] - values[0]
         miss = abs(probes @ moved[:size] - moved[size:])
-        return bool((miss <= 1e-7 * scale + 1e-14 * size * abs(values).max(axis=0)).all())
+        return bool((miss <= tolerance * scale + 1e-14 * size * abs(values).max(axis=0)).all())
 
     if study.goal and not affine(targets := study.goal(theta), targets.std(axis=0)):
         return False

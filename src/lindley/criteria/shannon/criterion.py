@@ -55,8 +55,10 @@ class PosteriorCriterion(Criterion):
     def first_objective(self, pool: np.ndarray, runs: int) -> Objective | None:
         if is_finite(self.prior):
             return None
+        # Where the model bends far less than its noise, one draw stands for all.
+        nearly = is_linear(self.study, np.vstack([self.study.done, pool[:256]]), 0.05)
         try:
-            rough = self.approximation(self.study, replace(self.settings, rule="sobol"))
+            rough = self.approximation(self.study, replace(self.settings, rule="sobol"), nearly)
             return replace(rough.objective(pool, runs), effort=1.5, trusted=False)
         except NoDerivative:
             return None
@@ -74,7 +76,11 @@ class PosteriorCriterion(Criterion):
         gains = np.log1p((signals / blurs[:, None, None]) ** 2).sum(axis=2) @ atoms.weights / 2
         least = int(np.argmax(gains <= math.log(self._most_atoms(len(design)) / 8)))
         repeated = isinstance(first.kernels[0], Tangents)
-        if (least or gains[0] > _SHARP) and not repeated and (sharp := self.sharp_sequel(design, pool)):
+        if (
+            (least or gains[0] > _SHARP)
+            and not repeated
+            and (sharp := self.sharp_sequel(design, pool))
+        ):
             return sharp
         promised = first.score(design)[0]
         # Posteriors this sharp are normal, unless there are several modes or edges.

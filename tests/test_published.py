@@ -80,3 +80,9 @@ def test_pk_beats_the_published_schedule_and_keeps_its_gaps(example):
     assert result.value - 2 * result.error > 4.475
     assert np.diff(result.table.t).min() >= 0.25 - 1e-9
     assert result.even.difference < -0.5
+
+
+def test_fifteen_two_level_factors_get_a_hadamard_matrix():
+    factors = {f"x{j}": ly.Levels([-1, 1]) for j in range(15)}
+    study = ly.Study(factors, {"b": "guess(0)"}, "normal(linear(b), 1)", criterion="D")
+    assert ly.design(study, 16).value == pytest.approx(16 * np.log(16))

@@ -78,5 +78,5 @@ class Criterion:
             )
         if self.study.local:
             raise InputError(
-                f"'local' is for the Fisher-based criteria, not '{self.name}'. Remove it, or use D."
+                f"'{self.name}' needs the whole prior, so cannot be local. Remove that, or use D."
             )

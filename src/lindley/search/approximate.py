@@ -104,9 +104,13 @@ def efficiency_bound(
     """Of a given design, against all others of its size."""
     weigher = weigher_for(criterion, pool, len(runs) if weights is None else criterion.mass, 0.5)
     shares = np.full(len(runs), 1 / len(runs)) if weights is None else weights
-    ceiling = weigher.solve(
-        runs, 0.02 if len(weigher.kernel.theta) > 1 and len(runs[0]) > 1 else 1e-3, 12
-    ).ceiling
+    draws, size = weigher.kernel.theta.shape
+    # Each round tightens the bound, but a large study's must not cost more than its search.
+    points = len(np.unique(runs, axis=0)) + 6 * size
+    seconds = 1e-10 * draws * points * size**2 * (100 + 12 * weigher.space.continuous.sum())
+    rounds = int(np.clip(1.5 / seconds, 1, 12))
+    tolerance = 0.02 if draws > 1 and runs.shape[1] > 1 else 1e-3
+    ceiling = weigher.solve(runs, tolerance, rounds).ceiling
     weigher.sharpen()
     value, own, _ = weigher.inspect(runs, shares, 16)
     return min(criterion.efficiency(value, min(own, ceiling)) or 0, 1)

@@ -32,7 +32,9 @@ def optimise(
     pool: np.ndarray,
     runs: int,
     seeds: Sequence[np.ndarray] = (),
+    rough: bool = False,
 ) -> Optima:
+    """A `rough` search stops at the criterion's first stand-in."""
     settings, criterion = criterion.settings, for_search(criterion, pool, runs)
     kind = Search if criterion.model.smooth else Zoom
 
@@ -43,7 +45,7 @@ def optimise(
         return Optima([best if kind is Zoom else tidy(objective, space, best), *others], objective)
 
     best = last = search(criterion.objective(pool, runs), seeds)
-    while not settings.control.expired and (
+    while not (rough or settings.control.expired) and (
         sequel := criterion.sequel(last.objective, last.best, pool)
     ):
         last = search(sequel, [best.best, *seeds], 0.4)
@@ -71,7 +73,7 @@ def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:
     def worth(runs: int) -> float:
         if runs not in tried:
             try:
-                best = optimise(hasty, space, pool, runs).best
+                best = optimise(hasty, space, pool, runs, rough=True).best
                 tried[runs] = criterion.judge(best).value, [best]
             except InputError:  # so many runs do not fit the other limits
                 tried[runs] = -np.inf, []

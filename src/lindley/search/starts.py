@@ -8,15 +8,13 @@ import numpy as np
 
 from lindley.control import Control
 from lindley.criteria.base import Settings
-from lindley.criteria.fisher.kernel import Information
 from lindley.criteria.objective import Objective
 from lindley.search.exchange import afford, options_for, scored_options, sweep
 from lindley.search.polish import polish
-from lindley.search.swaps import Swaps, can_swap
-from lindley.search.tabu import tabu_exchange
+from lindley.search.swaps import Tabu
 from lindley.study.arrays import precise
 from lindley.study.sampling import in_order, place
-from lindley.study.space import Space, row_keys
+from lindley.study.space import Space
 
 _BATCH = 4  # starts between looks at the results, however many workers there are
 _SAME = 1e-4  # values this close are one optimum, found again
@@ -85,8 +83,8 @@ class Search:
                     rng.choice(self.pool, self.runs, len(self.pool) < self.runs),
                     self.pool,
                 )
-                if self._swap_rows is not None:
-                    design, seconds = self._tabu(design, rng)
+                if self._tabu:
+                    design, seconds = self._tabu.improve(design, rng, self.control)
             elif jolt:
                 design = self._jolt(sketch, design, rng)
             design, _, climbing = self._climb(sketch, design, rng, self.effort / 4, 1e-4)
@@ -146,27 +144,8 @@ class Search:
         return design
 
     @cached_property
-    def _swap_rows(self) -> np.ndarray | None:
-        kernel, space = self.objective.kernels[0], self.space
-        few = len(self.pool) <= 8192 and self.runs * len(self.pool) < 1e6
-        if not few or space.gaps.any() or space.budget or not can_swap(kernel, self.pool[0]):
-            return None
-        assert isinstance(kernel, Information)
-        return replace(kernel, theta=np.asarray(kernel.theta), basis=np.asarray(kernel.basis)).rows(
-            self.pool
-        )[0, :, 0]
-
-    def _tabu(self, design: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-        kernel, rows, keys = self.objective.kernels[0], self._swap_rows, row_keys(self.pool)
-        assert isinstance(kernel, Information) and rows is not None
-        order = np.argsort(keys)
-        chosen = order[np.searchsorted(keys[order], row_keys(design))]
-        made = (keys[:, None] == row_keys(self.space.taken)).sum(axis=1)
-        state = Swaps(kernel, rows, chosen, (self.space.max_replicates or np.inf) - made)
-        step = 6e-5 + len(rows) * (self.runs + rows.shape[1]) * 1.3e-9
-        patience = min(5 * self.runs, int(self.effort / step / 12))
-        chosen, _ = tabu_exchange(state, rng, self.control, patience, 4 * patience + self.runs)
-        return self.pool[chosen], 2 * patience * step
+    def _tabu(self) -> Tabu | None:
+        return Tabu.of(self.objective.kernels[0], self.space, self.pool, self.effort)
 
     def _finish(self, ranked: list[Found]) -> list[Found]:
         """Polish the leaders on the full objective."""

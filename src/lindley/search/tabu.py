@@ -28,9 +28,11 @@ def tabu_exchange(
     control: Control,
     patience: int = 200,
     max_swaps: int = 100_000,
+    shared: bool = True,
 ) -> tuple[np.ndarray, float]:
     """The best `chosen` and `value` seen, once `patience` swaps in a row have not beaten them.
 
+    Unless candidates are `shared`, each slot has its own, and a swap bans only its slot.
     The state is left where the walk ended, which is seldom the best place.
     """
     best, best_value, last_rise = state.chosen.copy(), state.value, 0
@@ -54,7 +56,7 @@ def tabu_exchange(
             if not gains[i, j] > -np.inf:
                 continue  # wait for a ban to lapse
         # Bans of random length break the cycles that a fixed length falls into.
-        banned_until[state.chosen[i]] = step + 2 + rng.integers(1 + min(n // 4, 20))
+        banned_until[state.chosen[i]] = shared * (step + 2 + rng.integers(1 + min(n // 4, 20)))
         kept_until[i] = step + 1 + rng.integers(1 + min(s // 2, 10))
         state.swap(i, j)
         if state.value > best_value + _IMPROVEMENT:

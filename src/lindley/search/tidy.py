@@ -44,6 +44,11 @@ def centres(space: Space, runs: np.ndarray, group: np.ndarray, weights: np.ndarr
 
 def shortened(objective: Objective, space: Space, design: np.ndarray, floor: float) -> np.ndarray:
     """With the fewest digits that keep the objective at `floor`."""
+    for bound in (space.low, space.high):  # an optimiser may stop just short of one
+        near = space.continuous & (abs(design - bound) < 1e-7 * (space.high - space.low))
+        moved = np.where(near, bound, design)
+        if (moved != design).any() and space.admits(moved) and objective.value(moved) >= floor:
+            design = moved
     # A time or a dose near zero may need significant digits of its own.
     scales = local_scale(space, space.high + 0 * design), local_scale(space, design)
     for digits, scale in product(range(2, 14), scales):

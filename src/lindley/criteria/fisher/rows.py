@@ -68,7 +68,9 @@ def _padded(array: np.ndarray, count: int) -> np.ndarray:
 
 
 def _tile(model: Model, theta: np.ndarray) -> tuple[int, int]:
-    return (1, 1024 if model.cost < 1e-6 else 32) if len(theta) == 1 else (64, 32)
+    if len(theta) > 1:
+        return 64, 32
+    return 1, min(2**14 // theta.shape[1], 1024) if model.cost < 1e-6 else 32
 
 
 def in_chunks(

@@ -32,7 +32,8 @@ nav:
       - parallel.md
   - How it works:
       - methods.md
-      - accuracy.md
       - papers.md
+      - accuracy.md
+      - benchmarks.md
       - limits.md
       - architecture.md

@@ -123,13 +123,11 @@ class Study:
         self.goal = Targets(wanted, self.likelihood) if wanted and not everything else None
 
     def _model(self, own: "Study | Rival") -> tuple[Prior, Model]:
-        model, responses, parameters = (
-            own.model,
-            own.responses,
-            {**self.parameters, **own.parameters},
-        )
+        model, responses = own.model, own.responses
+        parameters = {**self.parameters, **own.parameters}
         if isinstance(model, str):
-            model, responses = None, {"y": model}
+            responses = {"y": model}
+            model = None
         if callable(model):
             prior, known = self._read(parameters)
             if not (ode := own.ode or self.ode):
@@ -216,5 +214,3 @@ def ode_model(
     from lindley.study.ode.model import OdeModel  # Diffrax is slow to import
 
     return OdeModel(factors, prior.names, known).define(ode, prior, *given)
-
-

@@ -94,7 +94,7 @@ def weak(rng: Rng) -> Known:
 
 def precise(rng: Rng) -> Known:
     size = rng.integers(2, 6)
-    return regression(rng, size, rng.integers(size + 2, 20), between(rng, 1e-4, 0.1), twist=0.1)
+    return regression(rng, size, rng.integers(size + 2, 20), between(rng, 5e-6, 0.1), twist=0.1)
 
 
 def many_runs(rng: Rng) -> Known:

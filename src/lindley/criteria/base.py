@@ -24,7 +24,7 @@ class Settings:
     nodes: int = 20  # for each dimension of a Gauss rule
     effort: float = 1.0  # how hard to search, relative to the default
     control: Control = field(default_factory=Control)
-    patience: float = 1.0  # how long an estimate may strive for its accuracy, relative to the default
+    patience: float = 1.0  # the share of its usual work that an estimate may spend
 
     def __post_init__(self) -> None:
         if not isinstance(self.seed, Integral) or self.seed < 0:

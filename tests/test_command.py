@@ -104,3 +104,23 @@ def test_a_second_call_compiles_nothing(example, caplog):
     with jax.log_compiles():
         ly.design(example("compartment"), effort=0.1, seed=1)
     assert not [record for record in caplog.records if "Compiling" in record.getMessage()]
+
+
+def test_a_closed_pipe_does_not_lose_the_file(tmp_path):
+    code = "from lindley.cli import main; main()"
+    arguments = [sys.executable, "-c", code, "design", DECAY, "--out", tmp_path / "d.csv"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert len(pd.read_csv(tmp_path / "d.csv")) == 3
+
+
+@pytest.mark.parametrize("kind", [list, np.array, jax.numpy.array, pd.Series])
+def test_a_design_can_be_any_array(kind):
+    assert ly.evaluate(DECAY, kind([0.5] * 3)).value == pytest.approx(0.3174, abs=1e-4)
+
+
+def test_a_factor_named_weight_is_not_overwritten_by_the_weights():
+    study = ly.Study({"weight": ly.Range(50, 90)}, {"b": "guess(0)"}, "normal(linear(b), 1)")
+    with pytest.raises(ly.InputError, match="Rename"):
+        ly.design(study, criterion="D", approximate=True)

@@ -135,3 +135,10 @@ def test_a_singular_fisher_optimum_is_named_first_and_has_a_remedy():
     assert result.unidentified
     assert not result.ties.remedy.unidentified
     assert result.ties.loss.difference < -0.3
+
+
+def test_tied_fisher_weights_are_spread_too():
+    result = ly.design(first_order(4), criterion="fisher", approximate=True)
+    rows = np.column_stack([np.ones(len(result.runs)), result.runs])
+    assert rows.T * result.weights @ rows == pytest.approx(np.eye(4), abs=5e-3)
+    assert result.efficiency_bound >= 0.999

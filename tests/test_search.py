@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lindley as ly
-from lindley.api.evaluate import allowed_runs
+from lindley.api.scoring import allowed_runs
 from lindley.api.session import working
 from lindley.criteria.catalogue import criterion_for
 

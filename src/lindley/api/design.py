@@ -6,31 +6,27 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lindley.api.evaluate import (
+from lindley.api.scoring import (
     allowed_runs,
     check_windows,
     contrast,
+    identified,
     scored,
     with_bound,
     with_windows,
 )
 from lindley.api.session import Options, posed, working
+from lindley.api.ties import untied, untied_weights
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
-from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.criteria import FisherGain
-from lindley.errors import InputError, NoAnswer
-from lindley.results.design import Design, Ties
+from lindley.errors import InputError
+from lindley.results.design import Design
 from lindley.search.approximate import apportion, best_weights
-from lindley.search.exact import Optima, optimise, spend
-from lindley.search.tidy import shortened
-from lindley.search.ties import tied_space
+from lindley.search.exact import optimise, spend
 from lindley.search.zoom import zoomed_weights
-from lindley.study.marginals import Guess
 from lindley.study.sampling import even_design, in_order, place
 from lindley.study.study import Study
-
-_ALTERNATIVES = 5
 
 
 def design(
@@ -60,7 +56,7 @@ def design(
         pool = allowed_runs(scorer)
         scorer.check_model(pool[:1024])
         if approximate:
-            return _weighted(scorer, pool, None if approximate is True else approximate)
+            return _weighted(scorer, pool, None if approximate is True else approximate, tiebreak)
         return with_windows(_exact(scorer, pool, tiebreak), scorer, windows)
 
 
@@ -75,7 +71,7 @@ def _exact(criterion: Criterion, pool: np.ndarray, tiebreak: Any) -> Design:
         optima = spend(criterion, study.space, pool)
         even = even_design(study.space, len(optima.best), pool)
     if isinstance(criterion, FisherGain):
-        result = _untied(criterion, pool, optima, tiebreak)
+        result = untied(criterion, pool, optima, tiebreak)
     else:
         result = identified(criterion, scored(criterion, optima.best))
     result = replace(with_bound(result, criterion, pool), stopped_early=control.expired)
@@ -84,65 +80,12 @@ def _exact(criterion: Criterion, pool: np.ndarray, tiebreak: Any) -> Design:
     return replace(result, even=contrast(criterion, criterion.assess(even), result))
 
 
-def identified(criterion: Criterion, result: Design) -> Design:
-    needs_rank = isinstance(criterion, FisherCriterion) and criterion.name in ("D", "A", "E", "I")
-    if needs_rank and (result.value == -np.inf or (criterion.name == "E" and result.value == 0)):
-        lost = ", ".join(result.unidentified) or "the parameters over all of their prior"
-        if criterion.settings.control.expired:
-            raise NoAnswer(
-                f"The search stopped before a design could estimate {lost}. Allow more time."
-            )
-        raise NoAnswer(
-            f"No design of {len(result.runs)} runs was found that can estimate {lost}. Ask for "
-            "more runs, or use the criterion shannon, which lets the prior fill the gap."
-        )
-    return result
-
-
-def _untied(criterion: FisherGain, pool: np.ndarray, optima: Optima, tiebreak: Any) -> Design:
-    """The best of the tied optima by a second criterion; and if it is singular, a way out."""
-    study, runs = criterion.study, len(optima.best)
-    guessed = study.prior.are(Guess).any()
-    name = tiebreak or ("D" if guessed else "shannon")
-    asked = study.asking(criterion=name, local=study.local and name != "shannon")
-    second = criterion_for(asked, criterion.settings)
-    designs = optima.designs
-    try:
-        if tied := tied_space(criterion, study.space, pool, optima):
-            space, ties = tied
-            single = len(ties) == 1
-            designs = (
-                [ties.repeat(runs, 0)] if single else optimise(second, space, ties, runs).designs
-            )
-        else:
-            top = optima.objective.value(optima.best) - 1e-6
-            designs = [one for one in designs if optima.objective.value(one) >= top]
-    except NoAnswer:  # every tied design is singular, and the second criterion cannot rank those
-        designs = designs[:1]
-    fisher = optima.objective
-    neat = (
-        in_order(shortened(fisher, study.space, one, fisher.value(one) - fisher.noise))
-        for one in designs[:_ALTERNATIVES]
-    )
-    ranked = list({one.tobytes(): one for one in neat}.values())
-    if len(ranked) > 1:
-        judge = criterion_for(asked, criterion.settings.apart())
-        ranked.sort(key=lambda one: -round(judge.assess(one).value, 9))
-    alternatives = [scored(second, one) for one in ranked]
-    result, remedy, loss = scored(criterion, ranked[0]), None, None
-    if result.diagnostics and result.diagnostics.vague and not criterion.settings.control.expired:
-        try:
-            remedy = identified(
-                second, scored(second, optimise(second, study.space, pool, runs).best)
-            )
-            loss = contrast(second, alternatives[0], remedy)
-        except NoAnswer as error:
-            result = replace(result, notes=[str(error)])
-    return replace(result, ties=Ties(alternatives, remedy, loss))
-
-
-def _weighted(criterion: Criterion, pool: np.ndarray, efficiency: float | None) -> Design:
+def _weighted(
+    criterion: Criterion, pool: np.ndarray, efficiency: float | None, tiebreak: Any
+) -> Design:
     study = criterion.study
+    if "weight" in map(str.lower, study.factors):
+        raise InputError("An approximate design has a column `weight`. Rename that factor.")
     if efficiency is not None and not 0 < efficiency < 1:
         raise InputError(f"The efficiency to prove must be between 0 and 1, not {efficiency}.")
     if not (relaxed := criterion.relaxed(pool[:256])):
@@ -152,6 +95,10 @@ def _weighted(criterion: Criterion, pool: np.ndarray, efficiency: float | None) 
         )
     smooth = criterion.model.smooth
     found, bound = (best_weights if smooth else zoomed_weights)(relaxed, pool, efficiency)
+    if isinstance(criterion, FisherGain) and smooth:
+        found, first = untied_weights(criterion, pool, found, tiebreak), found
+        values = (criterion.assess(one.points, one.weights).value for one in (found, first))
+        bound *= min(criterion.efficiency(*values) or 0, 1)
     result = identified(relaxed, scored(relaxed, found.points, found.weights))
     if not smooth:
         result.notes.append("For a simulator, the bound holds among the runs that were tried.")

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lindley.api.evaluate import allowed_runs
+from lindley.api.scoring import allowed_runs
 from lindley.api.session import Options, working
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion

@@ -7,8 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lindley.api.design import identified
-from lindley.api.evaluate import allowed_runs, scored
+from lindley.api.scoring import allowed_runs, identified, scored
 from lindley.api.session import Options, posed, working
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion

@@ -2,10 +2,13 @@
 
 import atexit
 import gc
+import io
 import sys
+from typing import Annotated
 
 import typer
 
+from lindley import __version__
 from lindley.cli.design import compare, design, evaluate, size
 from lindley.cli.new import new
 from lindley.cli.next import next
@@ -21,9 +24,12 @@ app = typer.Typer(
 )
 
 
-@app.callback()
-def options() -> None:
-    pass
+@app.callback(invoke_without_command=True)
+def options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"lindley {__version__}")
 
 
 for command in (design, evaluate, compare, next, size):
@@ -36,6 +42,8 @@ def main() -> None:
     # Collecting garbage during the imports and at exit would add half a second to each command.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except LindleyError as error:

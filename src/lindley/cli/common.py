@@ -40,23 +40,29 @@ def check_outputs(out: Path | None, report: Path | None, inputs: Iterable[object
 def deliver(
     result: Result, as_json: bool, out: Path | None, report: Path | None, run_sheet: bool = False
 ) -> None:
-    """Print first: a file that cannot be written must not cost the user the answer."""
+    """Neither a closed pipe nor a file that cannot be written may cost the user the answer."""
+    try:
+        _print(result, as_json)
+    finally:
+        if out and run_sheet:
+            from lindley.files.writing import write_table
+
+            write_table(result.run_sheet(), out)  # type: ignore[attr-defined]
+        elif out:
+            result.save(out)
+        if report:
+            with progress_bar() as progress:
+                if progress:
+                    progress("Writing the report", 0.5)
+                result.report(report, shlex.join(["lindley", *sys.argv[1:]]))
+
+
+def _print(result: Result, as_json: bool) -> None:
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
-    else:
-        from rich.console import Console
+        return
+    from rich.console import Console
 
-        from lindley.report.terminal import show
+    from lindley.report.terminal import show
 
-        show(result.blocks(), Console())
-    if out and run_sheet:
-        from lindley.files.writing import write_table
-
-        write_table(result.run_sheet(), out)  # type: ignore[attr-defined]
-    elif out:
-        result.save(out)
-    if report:
-        with progress_bar() as progress:
-            if progress:
-                progress("Writing the report", 0.5)
-            result.report(report, shlex.join(["lindley", *sys.argv[1:]]))
+    show(result.blocks(), Console())

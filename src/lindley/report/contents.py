@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lindley.api.evaluate import contrast
+from lindley.api.scoring import contrast
 from lindley.api.sensitivity import sensitivity
 from lindley.criteria.catalogue import criterion_for
 from lindley.report import galleries, plots

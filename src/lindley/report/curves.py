@@ -4,7 +4,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from lindley.api.evaluate import allowed_runs
+from lindley.api.scoring import allowed_runs
 from lindley.criteria.base import Estimate, Settings
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.fisher.base import FisherCriterion

@@ -145,10 +145,9 @@ def read_runs(
 
     With `inside`, the runs must be within the ranges and on the levels.
     """
-    if isinstance(source, np.ndarray | list | tuple) and not any(
-        isinstance(r, Mapping) for r in source
-    ):
-        cells = np.array(source, object)
+    listed = isinstance(source, list | tuple) and not any(isinstance(r, Mapping) for r in source)
+    if listed or (hasattr(source, "__array__") and not hasattr(source, "columns")):
+        cells = np.array(source if listed else np.asarray(source), object)
         cells = cells[:, None] if cells.ndim == 1 and len(factors) == 1 else cells
         if cells.ndim != 2 or cells.shape[1] != len(factors):
             raise InputError(f"Give a row for each run, with a value for: {', '.join(factors)}.")

@@ -107,7 +107,8 @@ def efficiency_bound(
     draws, size = weigher.kernel.theta.shape
     # Each round tightens the bound, but a large study's must not cost more than its search.
     points = len(np.unique(runs, axis=0)) + 6 * size
-    seconds = 1e-10 * draws * points * size**2 * (100 + 12 * weigher.space.continuous.sum())
+    each = 1e-10 * size**2 + size * criterion.model.cost / 8
+    seconds = draws * points * each * (100 + 12 * weigher.space.continuous.sum())
     rounds = int(np.clip(1.5 / seconds, 1, 12))
     tolerance = 0.02 if draws > 1 and runs.shape[1] > 1 else 1e-3
     ceiling = weigher.solve(runs, tolerance, rounds).ceiling

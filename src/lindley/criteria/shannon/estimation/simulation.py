@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -14,10 +14,11 @@ from lindley.criteria.base import Settings
 from lindley.numerics.pairs import DataSets, Replicates, compact, factorises
 from lindley.numerics.rules import uniforms
 from lindley.study.marginals import Discrete
-from lindley.study.model import Data, FormulaModel
+from lindley.study.model import Data, FormulaModel, Model
 from lindley.study.study import Study
 
 REPLICATES = 32
+_MANY_TERMS = 16
 _EVEN_NOISE = 32  # further observations get plain random numbers: evenness no longer helps
 
 
@@ -107,10 +108,15 @@ class Simulation:
     def predict(self, theta: np.ndarray, checked: bool = False) -> Data:
         """Fields (..., distinct runs) from theta (..., p). Axes where they agree have length 1."""
         model, runs = self.model, self.groups.runs
-        compiled = model.smooth and type(model).compute is not FormulaModel.compute
+        formula = type(model).compute is FormulaModel.compute
+        # NumPy saves compiling, but makes a pass over memory for each term of a long formula.
+        fused = formula and self.size >= _MANY_TERMS and not checked
+        compiled = model.smooth and (fused or not formula)
         size = 2 ** round(math.log2(max(min(3e4 / len(runs), 2e-3 / self.cost), 64)))
         size = min(size, 512) if compiled else size if model.smooth else theta.size
-        function = model if checked else model.compute
+        function: Any = (
+            model if checked else partial(Model.compute, model) if fused else model.compute
+        )
         data = in_chunks(
             lambda part: function(part, runs), theta.reshape(-1, self.size), size, compiled
         )

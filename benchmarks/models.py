@@ -2,19 +2,18 @@
 
 import math
 import multiprocessing
-import resource
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from timing import EXAMPLES
 
 import lindley as ly
 from lindley.results.design import Design
 
 Row = tuple[str, str, str]
-EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def pk() -> ly.Study:
@@ -47,7 +46,9 @@ def robertson() -> ly.Study:
 
 def _designed(name: str) -> tuple[np.ndarray, str]:
     runs = ly.design(globals()[name]()).runs
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+    # ru_maxrss would start at the parent's peak.
+    peak = Path("/proc/self/status").read_text().split("VmHWM:")[1]
+    megabytes = int(peak.split()[0]) // 1000
     return runs, f"{time.process_time():.0f} s, {megabytes:,} MB"
 
 

@@ -1,24 +1,20 @@
 """Updating on data, and the ask-and-tell loop."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from timing import once, warm
 
 import lindley as ly
 
 Row = tuple[str, str, str]
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SHOTS, TRIALS = 50, 100
-
-
-def _seconds(task: Callable[..., Any], *arguments: Any) -> float:
-    start = time.process_time()
-    task(*arguments)
-    return time.process_time() - start
 
 
 def _simulate(study: ly.Study, truth: list[float], runs: Any, rng: np.random.Generator) -> Any:
@@ -32,7 +28,11 @@ def _updates() -> Iterable[Row]:
         times = rng.uniform(0, 24, count)
         data = {"t": times, "y": _simulate(study, [0.12, 1.3, 17], times, rng)}
         ly.update(study, data)
-        yield f"update, pk, {count:,} rows, warm", f"{_seconds(ly.update, study, data):.2f} s", ""
+        yield (
+            f"update, pk, {count:,} rows, warm",
+            f"{once(partial(ly.update, study, data)).seconds:.2f} s",
+            "",
+        )
 
 
 def _theophylline(path: Path) -> Iterable[Row]:
@@ -77,7 +77,7 @@ def _steps() -> Iterable[Row]:
         run = loop.ask()
         loop.tell(run, _simulate(study, [3.3, 0.8, 0.05, 6], run["t"], rng)[0])
 
-    times = 1000 * np.array([_seconds(step) for _ in range(550)])
+    times = 1000 * np.array([once(step).seconds for _ in range(550)])
     for first in (1, 501):
         some = times[first - 1 : first + 49]
         yield (

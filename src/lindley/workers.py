@@ -84,7 +84,7 @@ def _cluster(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError('A scheduler needs Dask: pip install "lindley[cluster]".') from None
+        raise InputError('A scheduler needs Dask: pip install "dask[distributed]".') from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):

@@ -27,12 +27,8 @@ def _updates() -> Iterable[Row]:
     for count in (15, 300, 10_000):
         times = rng.uniform(0, 24, count)
         data = {"t": times, "y": _simulate(study, [0.12, 1.3, 17], times, rng)}
-        ly.update(study, data)
-        yield (
-            f"update, pk, {count:,} rows, warm",
-            f"{once(partial(ly.update, study, data)).seconds:.2f} s",
-            "",
-        )
+        seconds = warm(partial(ly.update, study, data)).seconds
+        yield f"update, pk, {count:,} rows, warm", f"{seconds:.2f} s", ""
 
 
 def _theophylline(path: Path) -> Iterable[Row]:

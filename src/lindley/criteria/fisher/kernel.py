@@ -113,4 +113,5 @@ class Information(Kernel):
         sketches = [replace(block, power=np.float64(32)) for block in (rough or self).blocks(size)]
         kernels = jax.device_put(replace(self, power=np.float64(self.power)).blocks(size))
         noise = 1e-9 if rough or len(kernels) == 1 else 3e-6
-        return Objective(kernels, lambda index: sketches[index % len(sketches)], noise=noise)
+        effort = 2.0 if len(self.theta) == 1 else 1.2  # a mean over draws has fewer local optima
+        return Objective(kernels, lambda index: sketches[index % len(sketches)], effort, noise)

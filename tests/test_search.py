@@ -186,3 +186,10 @@ def test_runs_anywhere_in_their_windows_keep_the_efficiency():
     table = ly.design(study, 2, criterion="D", windows=0.95).table
     ends = table[["t_from", "t_to"]].to_numpy()
     assert (ends * np.exp(1 - ends)) ** 2 == pytest.approx(0.953, abs=0.003)
+
+
+def test_many_runs_come_close_to_the_approximate_optimum():
+    priors = {"v": "uniform(5, 20)", "km": "loguniform(1, 9)", "ki": "loguniform(0.5, 4)"}
+    factors = {"s": ly.Range(0, 50), "i": ly.Range(0, 10)}
+    study = ly.Study(factors, priors, "normal(v * s / (km * (1 + i / ki) + s), 0.5)", criterion="D")
+    assert ly.design(study, 500).efficiency_bound > 0.98

@@ -4,14 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from lindley.criteria.base import Settings
 from lindley.criteria.fisher.base import FisherCriterion
+from lindley.criteria.fisher.kernel import Information
 from lindley.criteria.fisher.measures import LeastEigenvalue
 from lindley.criteria.objective import Objective
 from lindley.numerics.rules import is_finite
 from lindley.search.polish import polish
 from lindley.search.tidy import centres, clusters, shortened
 from lindley.search.weights import Weigher, Weighted
-from lindley.study.sampling import project
+from lindley.study.sampling import place, project
+from lindley.study.space import Space
 
 _ROUGH = 2e-3  # near enough for gradients to take over from column generation
 
@@ -115,6 +118,22 @@ def efficiency_bound(
     weigher.sharpen()
     value, own, _ = weigher.inspect(runs, shares, 16)
     return min(criterion.efficiency(value, min(own, ceiling)) or 0, 1)
+
+
+def rounded_starts(
+    objective: Objective, space: Space, pool: np.ndarray, runs: int, settings: Settings
+) -> list[np.ndarray]:
+    """With many runs for each parameter, weights find the split sooner than exchanges do."""
+    kernel = objective.sketcher and objective.sketcher(0)
+    if not isinstance(kernel, Information) or not kernel.measure.concave or space.coupled:
+        return []
+    draws, size = kernel.theta.shape
+    costly = draws * size**2 * kernel.model.cost > 1e-3 or not kernel.model.smooth
+    if runs < max(60, 10 * size) or costly:
+        return []
+    weigher = Weigher(kernel, space, pool[:4096], runs, settings)
+    found = weigher.solve(pool[: 32 + 2 * size], _ROUGH, 12)
+    return [place(space, found.points.repeat(apportion(found.weights, runs), axis=0), pool)]
 
 
 def apportion(weights: np.ndarray, runs: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Objective
 from lindley.errors import InputError
+from lindley.search.approximate import rounded_starts
 from lindley.search.fitted import for_search
 from lindley.search.starts import Search
 from lindley.search.tidy import tidy
@@ -44,7 +45,8 @@ def optimise(
         best, *others = (one.design for one in found)
         return Optima([best if kind is Zoom else tidy(objective, space, best), *others], objective)
 
-    best = last = search(criterion.objective(pool, runs), seeds)
+    first = criterion.objective(pool, runs)
+    best = last = search(first, [*rounded_starts(first, space, pool, runs, settings), *seeds])
     while not (rough or settings.control.expired) and (
         sequel := criterion.sequel(last.objective, last.best, pool)
     ):

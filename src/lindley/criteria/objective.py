@@ -7,7 +7,7 @@ from typing import Any, dataclass_transform
 import jax
 import numpy as np
 
-from lindley.study.arrays import Array, compiled
+from lindley.study.arrays import Array
 from lindley.study.model import Model
 
 
@@ -30,9 +30,9 @@ class Kernel:
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, frozen=True, eq=False, kw_only=True)  # type: ignore[call-overload]
-        fixed = [f.name for f in fields(cls) if f.metadata.get("static")]  # type: ignore[arg-type]
-        passed = [f.name for f in fields(cls) if f.name not in fixed]  # type: ignore[arg-type]
-        jax.tree_util.register_dataclass(cls, passed, fixed)
+        compiled = [f.name for f in fields(cls) if f.metadata.get("static")]  # type: ignore[arg-type]
+        passed = [f.name for f in fields(cls) if f.name not in compiled]  # type: ignore[arg-type]
+        jax.tree_util.register_dataclass(cls, passed, compiled)
 
     def score(self, design: Array) -> Array:
         raise NotImplementedError
@@ -58,10 +58,10 @@ class Kernel:
         return log_level(score)
 
 
-_value_and_gradient = compiled(
+_value_and_gradient = jax.jit(
     lambda kernel, table, design: jax.value_and_grad(kernel.reading(table).score)(design)
 )
-_replaced = compiled(lambda kernel, table, *move: kernel.reading(table).replaced(*move))
+_replaced = jax.jit(lambda kernel, table, *move: kernel.reading(table).replaced(*move))
 
 
 @dataclass(frozen=True)

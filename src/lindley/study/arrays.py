@@ -1,6 +1,6 @@
 """The same arithmetic serves NumPy, which needs no compilation, and JAX, which has gradients."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,12 +37,6 @@ def precise() -> Iterator[None]:
     """
     with jax.enable_x64(True), jax.default_matmul_precision("highest"), np.errstate(all="ignore"):
         yield
-
-
-def compiled(function: Callable[..., Any], static: tuple[int, ...] = ()) -> Callable[..., Any]:
-    """`jax.jit` for calls from NumPy code. JAX 0.10 can halve the time that it takes to compile."""
-    options = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-    return jax.jit(function, static_argnums=static, compiler_options=options)
 
 
 def to_numpy(tree: Any) -> Any:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.errors import InputError, suggest
-from lindley.study.arrays import Array, compiled, library, to_numpy
+from lindley.study.arrays import Array, library, to_numpy
 from lindley.study.dependence import dependence
 from lindley.study.factors import Category, Factor, decode, describe, settings
 from lindley.study.families import FAMILIES, Family
@@ -148,7 +148,7 @@ class Model:
         return not any(jax.tree.leaves(curved))
 
 
-_predict = compiled(lambda model, theta, runs: model.predict(theta, runs), static=(0,))
+_predict = jax.jit(lambda model, theta, runs: model.predict(theta, runs), static_argnums=0)
 
 
 class FormulaModel(Model):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.errors import InputError
-from lindley.study.arrays import Array, compiled
+from lindley.study.arrays import Array
 from lindley.study.dependence import dependence
 from lindley.study.model import Model
 
@@ -53,7 +53,7 @@ def is_constant(model: Model) -> bool:
     )
 
 
-@partial(compiled, static=(0, 1))
+@partial(jax.jit, static_argnums=(0, 1))
 def _traced(kind: Rows, model: Model, table: object, theta: Array, runs: Array) -> Array:
     return kind(model if table is None else model.reading(table), theta, runs)
 

@@ -7,7 +7,7 @@ from typing import Any, dataclass_transform
 import jax
 import numpy as np
 
-from lindley.study.arrays import Array
+from lindley.study.arrays import Array, compiled
 from lindley.study.model import Model
 
 
@@ -58,10 +58,12 @@ class Kernel:
         return log_level(score)
 
 
-_value_and_gradient = jax.jit(
-    lambda kernel, table, design: jax.value_and_grad(kernel.reading(table).score)(design)
-)
-_replaced = jax.jit(lambda kernel, table, *move: kernel.reading(table).replaced(*move))
+def _value_and_gradient(kernel: Kernel, table: Any, design: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(kernel.reading(table).score)(design)
+
+
+def _replaced(kernel: Kernel, table: Any, *move: Array) -> Array:
+    return kernel.reading(table).replaced(*move)
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,8 @@ class Objective:
     def score(self, design: np.ndarray) -> tuple[float, np.ndarray]:
         """The value in the criterion's own units, and its gradient."""
         parts = [
-            _value_and_gradient(kernel, kernel.table(design), design) for kernel in self.kernels
+            compiled(_value_and_gradient, len(kernel.theta))(kernel, kernel.table(design), design)
+            for kernel in self.kernels
         ]
         value = sum(float(value) for value, _ in parts) / len(parts)
         if not np.isfinite(value):
@@ -105,7 +108,8 @@ class Objective:
     def scores(self, design: np.ndarray, i: int, options: np.ndarray) -> np.ndarray:
         """In the criterion's own units, with run i replaced by each of the options."""
         runs = np.concatenate([design, options])
-        scores = [np.asarray(_replaced(k, k.table(runs), design, i, options)) for k in self.kernels]
+        replaced = compiled(_replaced, len(self.kernels[0].theta))
+        scores = [np.asarray(replaced(k, k.table(runs), design, i, options)) for k in self.kernels]
         return np.mean(scores, axis=0)
 
     def replaced(self, design: np.ndarray, i: int, options: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The same arithmetic serves NumPy, which needs no compilation, and JAX, which has gradients."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import jax
@@ -37,6 +38,14 @@ def precise() -> Iterator[None]:
     """
     with jax.enable_x64(True), jax.default_matmul_precision("highest"), np.errstate(all="ignore"):
         yield
+
+
+@cache
+def compiled(function: Callable[..., Any], draws: int, *static: int) -> Callable[..., Any]:
+    """`jax.jit`. For one draw, compiling is most of the work, and JAX 0.10 has a quicker way."""
+    quick = draws == 1 and jax.__version_info__ < (0, 11)
+    options = {"xla_cpu_use_fusion_emitters": False} if quick else None
+    return jax.jit(function, static_argnums=static, compiler_options=options)
 
 
 def to_numpy(tree: Any) -> Any:

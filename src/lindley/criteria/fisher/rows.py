@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from lindley.errors import InputError
-from lindley.study.arrays import Array
+from lindley.study.arrays import Array, compiled
 from lindley.study.dependence import dependence
 from lindley.study.model import Model
 
@@ -53,14 +53,13 @@ def is_constant(model: Model) -> bool:
     )
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 def _traced(kind: Rows, model: Model, table: object, theta: Array, runs: Array) -> Array:
     return kind(model if table is None else model.reading(table), theta, runs)
 
 
 def _compiled(kind: Rows, model: Model, theta: np.ndarray, runs: np.ndarray) -> Array:
     table = None if model.smooth else model.tabulate(theta, runs, True)
-    return _traced(kind, model, table, theta, runs)
+    return compiled(_traced, len(theta), 0, 1)(kind, model, table, theta, runs)
 
 
 def _padded(array: np.ndarray, count: int) -> np.ndarray:

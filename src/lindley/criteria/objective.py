@@ -82,10 +82,8 @@ class Objective:
 
     def score(self, design: np.ndarray) -> tuple[float, np.ndarray]:
         """The value in the criterion's own units, and its gradient."""
-        parts = [
-            compiled(_value_and_gradient, len(kernel.theta))(kernel, kernel.table(design), design)
-            for kernel in self.kernels
-        ]
+        evaluate = compiled(_value_and_gradient, len(self.kernels[0].theta))
+        parts = [evaluate(kernel, kernel.table(design), design) for kernel in self.kernels]
         value = sum(float(value) for value, _ in parts) / len(parts)
         if not np.isfinite(value):
             for kernel in self.kernels:

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from timing import once, warm
+from timing import EXAMPLES, once, warm
 
 import lindley as ly
 
 Row = tuple[str, str, str]
-EXAMPLES = Path(__file__).parents[1] / "examples"
 SHOTS, TRIALS = 50, 100
 
 

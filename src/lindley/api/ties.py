@@ -48,8 +48,7 @@ def untied(criterion: FisherGain, pool: np.ndarray, optima: Optima, tiebreak: An
     )
     ranked = list({one.tobytes(): one for one in neat}.values())
     if len(ranked) > 1:
-        judge = criterion_for(asked, criterion.settings.apart())
-        ranked.sort(key=lambda one: -round(judge.assess(one).value, 9))
+        ranked.sort(key=lambda one: -round(second.judge(one).value, 9))
     alternatives = [scored(second, one) for one in ranked]
     result, remedy, loss = scored(criterion, ranked[0]), None, None
     if result.diagnostics and result.diagnostics.vague and not criterion.settings.control.expired:

@@ -110,8 +110,9 @@ def afford(
         moves = []
         for i in rng.permutation(np.setdiff1d(np.arange(len(design)), kept))[:_PAYERS]:
             options = options_for(unpriced, design, i, pool, count, rng)
-            if len(options := options[space.costs(options) < costs[i]]):
-                saved = np.minimum(costs[i] - space.costs(options), excess)
+            savings = costs[i] - space.costs(options)
+            if len(options := options[savings > 0]):
+                saved = np.minimum(savings[savings > 0], excess)
                 rates = scored_options(objective, design, i, options, count) / saved
                 moves.append((rates.max(), i, options[rates.argmax()]))
         if not moves:

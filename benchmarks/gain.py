@@ -11,9 +11,9 @@ from timing import EXAMPLES, warm
 
 import lindley as ly
 from lindley.api.session import working
-from lindley.criteria.shannon.estimation.pool import Pool
-from lindley.criteria.shannon.estimation.questions import Question
-from lindley.criteria.shannon.estimation.simulation import Simulation
+from lindley.estimators.pool import Pool
+from lindley.estimators.questions import Question
+from lindley.estimators.simulation import Simulation
 
 Row = tuple[str, str, str]
 

@@ -14,9 +14,9 @@ from typer.main import get_command
 import lindley as ly
 from lindley.cli import app
 from lindley.criteria.catalogue import CRITERIA
-from lindley.study.families import FAMILIES
+from lindley.formulas.formula import FUNCTIONS
+from lindley.models.families import FAMILIES
 from lindley.study.file import StudyFile
-from lindley.study.formula import FUNCTIONS
 
 DOCS = EXAMPLES.parent / "docs"
 PAGES = sorted(path.name for path in DOCS.glob("*.md"))

@@ -9,8 +9,8 @@ from scipy import stats
 
 import lindley as ly
 from lindley.numerics.arrays import precise
-from lindley.study.gaussians import fit_gaussians
-from lindley.study.rules import sampled_atoms
+from lindley.priors.gaussians import fit_gaussians
+from lindley.priors.rules import sampled_atoms
 
 X = {"x": ly.Range(-1, 1)}
 

@@ -16,9 +16,9 @@ import lindley as ly
 from lindley.api.session import working
 from lindley.criteria.shannon import objectives
 from lindley.criteria.shannon.criterion import Shannon
-from lindley.criteria.shannon.estimation.pool import Pool
-from lindley.criteria.shannon.estimation.questions import Question
-from lindley.criteria.shannon.estimation.simulation import Simulation
+from lindley.estimators.pool import Pool
+from lindley.estimators.questions import Question
+from lindley.estimators.simulation import Simulation
 
 UNIT, STANDARD = {"x": ly.Range(0, 1)}, "normal(0, 1)"
 CASES = reference_cases()

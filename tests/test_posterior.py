@@ -16,7 +16,7 @@ import lindley as ly
 from lindley.cli import app
 from lindley.numerics.arrays import precise
 from lindley.posterior.data import Likelihood
-from lindley.study.rules import sampled_atoms
+from lindley.priors.rules import sampled_atoms
 
 X = {"x": ly.Range(-1, 1)}
 NORMALS = {"a": "normal(0, 1)", "b": "normal(0, 1)"}

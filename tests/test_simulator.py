@@ -13,7 +13,7 @@ from scipy.stats import norm
 
 import lindley as ly
 from lindley.search.zoom import neighbours, thinned
-from lindley.study.allowed import pool_of_runs
+from lindley.space.allowed import pool_of_runs
 
 X, THETA = {"x": ly.Range(0, 2)}, {"theta": ly.Uniform(0.5, 5)}
 LINE = {"a": "normal(0, 1)", "b": "normal(0, 1)"}

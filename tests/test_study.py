@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import lindley as ly
-from lindley.study.formula import Formula, Scope
+from lindley.formulas.formula import Formula, Scope
 
 STUDY = """
 [factors]

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lindley as ly
-from lindley.criteria.shannon.estimation import sharing, terms
+from lindley.estimators import sharing, terms
 from lindley.workers import spread_over
 
 DECAY = Path(__file__).parents[1] / "examples" / "decay.toml"

@@ -10,18 +10,18 @@ _HOMES = {
     "errors": ["InputError", "LindleyError", "NoAnswer"],
     "study.study": ["Study"],
     "study.file": ["load"],
-    "study.factors": ["Levels", "Range"],
-    "study.marginals": [
+    "factors": ["Levels", "Range"],
+    "priors.marginals": [
         "Beta", "Between", "Discrete", "Guess", "LogUniform", "MultiNormal", "TruncatedNormal",
         "Uniform",
     ],
-    "study.draws": ["Draws"],
-    "study.families": [
+    "priors.draws": ["Draws"],
+    "models.families": [
         "Bernoulli", "Binomial", "Gamma", "LogNormal", "NegativeBinomial", "Normal", "Poisson",
         "StudentT",
     ],
-    "study.ode.statement": ["Dose", "Ode", "State"],
-    "study.rivals": ["Rival"],
+    "models.ode.statement": ["Dose", "Ode", "State"],
+    "models.rivals": ["Rival"],
     "api.design": ["design"],
     "api.evaluate": ["compare", "evaluate"],
     "api.update": ["next", "update"],

@@ -10,9 +10,9 @@ import numpy as np
 
 from lindley.api.session import posed
 from lindley.api.update import summaries, summarise
-from lindley.criteria.base import Settings
 from lindley.criteria.catalogue import kind_of
 from lindley.errors import InputError, NoAnswer
+from lindley.factors import decode
 from lindley.files.writing import write_bytes
 from lindley.numerics.arrays import precise
 from lindley.posterior.belief import Stratum, pooled
@@ -23,10 +23,10 @@ from lindley.posterior.sampling import checked
 from lindley.posterior.smc import resample
 from lindley.posterior.tracker import Tracker
 from lindley.results.posterior import Posterior, Summary
-from lindley.study.allowed import pool_of_runs
-from lindley.study.factors import decode
+from lindley.settings import Settings
+from lindley.space.allowed import pool_of_runs
+from lindley.space.space import row_keys
 from lindley.study.history import History, without
-from lindley.study.space import row_keys
 from lindley.study.study import Study
 from lindley.study.survey import surveyed
 

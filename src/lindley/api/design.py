@@ -29,7 +29,7 @@ from lindley.search.approximate import apportion, best_weights, fresh_bound
 from lindley.search.exact import optimise, spend
 from lindley.search.weights import Weighted
 from lindley.search.zoom import zoomed_weights
-from lindley.study.allowed import even_designs, in_order, place
+from lindley.space.allowed import even_designs, in_order, place
 from lindley.study.study import Study
 from lindley.study.survey import surveyed
 

@@ -20,7 +20,7 @@ from lindley.errors import InputError
 from lindley.results.comparison import Comparison
 from lindley.results.design import Design
 from lindley.search.approximate import apportion
-from lindley.study.space import read_runs
+from lindley.space.space import read_runs
 from lindley.study.study import MAX_RUNS, Study
 from lindley.study.survey import surveyed
 

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from lindley.criteria.base import Estimate
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.diagnostics import Diagnosis
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.errors import InputError, NoAnswer, OutOfTime
+from lindley.estimators.estimate import Estimate
+from lindley.factors import is_number
 from lindley.results.design import Contrast, Design
 from lindley.search.approximate import efficiency_bound
 from lindley.search.exact import objective_near
 from lindley.search.windows import windows as find_windows
 from lindley.search.zoom import thinned
-from lindley.study.allowed import pool_of_runs
-from lindley.study.factors import is_number
+from lindley.space.allowed import pool_of_runs
 from lindley.study.survey import surveyed
 
 

@@ -12,17 +12,17 @@ from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.fisher.rows import is_constant
 from lindley.errors import InputError, LindleyError, OutOfTime, suggest
+from lindley.factors import is_number
+from lindley.models.families import Normal
+from lindley.priors.marginals import GUESS_STEP, Discrete, Guess
 from lindley.results.design import Design
 from lindley.results.sensitivity import Scenario, Sensitivity
 from lindley.search.approximate import best_weights
 from lindley.search.exact import objective_near, optimise
 from lindley.search.multistart import Search
 from lindley.search.polish import polish
-from lindley.study.allowed import even_design
+from lindley.space.allowed import even_design
 from lindley.study.changes import has_noise, with_more_noise, with_prior_moved
-from lindley.study.factors import is_number
-from lindley.study.families import Normal
-from lindley.study.marginals import GUESS_STEP, Discrete, Guess
 from lindley.study.study import Study
 from lindley.study.survey import surveyed
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from lindley.control import Control, Progress
-from lindley.criteria.base import Settings
 from lindley.errors import InputError, suggest
 from lindley.numerics.arrays import precise
 from lindley.numerics.threads import single_threaded
+from lindley.settings import Settings
 from lindley.study.file import load
 from lindley.study.study import Study
 from lindley.workers import Workers, spread_over

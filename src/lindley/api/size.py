@@ -14,12 +14,12 @@ from lindley.api.session import Options, posed, working
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
 from lindley.errors import InputError, NoAnswer, OutOfTime, suggest
+from lindley.factors import is_number
 from lindley.results.design import Design
 from lindley.results.size import Sizes, precisions
 from lindley.search.approximate import ceiling
 from lindley.search.exact import optimise
-from lindley.study.allowed import even_design, place
-from lindley.study.factors import is_number
+from lindley.space.allowed import even_design, place
 from lindley.study.study import Study
 from lindley.study.summaries import Summarised
 from lindley.study.survey import surveyed

@@ -9,14 +9,14 @@ from lindley.api.scoring import contrast, identified, scored
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.fisher.criteria import FisherGain
 from lindley.errors import InputError, NoAnswer
+from lindley.priors.marginals import Guess
 from lindley.results.design import Design, Ties
 from lindley.search.approximate import best_weights
 from lindley.search.exact import Optima, optimise
 from lindley.search.tidy import shortened
 from lindley.search.ties import tied_space
 from lindley.search.weights import Weighted
-from lindley.study.allowed import in_order
-from lindley.study.marginals import Guess
+from lindley.space.allowed import in_order
 
 _ALTERNATIVES = 5
 

@@ -11,7 +11,6 @@ from scipy.special import logsumexp, softmax
 from lindley.api.design import design
 from lindley.api.session import posed, working
 from lindley.control import Progress
-from lindley.criteria.base import Settings
 from lindley.errors import OutOfTime
 from lindley.files.sheets import Source
 from lindley.posterior.belief import log_masses, pooled
@@ -19,10 +18,11 @@ from lindley.posterior.checks import contradictions
 from lindley.posterior.data import read_data
 from lindley.posterior.emulation import posterior_of
 from lindley.posterior.sampling import Sample
+from lindley.priors.gaussians import effective_count
+from lindley.priors.rules import gauss_atoms, sampled_atoms
 from lindley.results.posterior import Next, Posterior, Summary
-from lindley.study.gaussians import effective_count
+from lindley.settings import Settings
 from lindley.study.history import History
-from lindley.study.rules import gauss_atoms, sampled_atoms
 from lindley.study.study import Study
 from lindley.study.summaries import Summarised, moments
 from lindley.workers import Workers

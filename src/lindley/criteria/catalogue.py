@@ -1,12 +1,12 @@
 """The criteria by name."""
 
-from lindley.criteria.base import Settings
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.entropy import Entropy, LargeVariance
 from lindley.criteria.fisher.criteria import A, D, E, FisherGain, OwnCriterion, PredictionVariance
 from lindley.criteria.fisher.laplace import Laplace
 from lindley.criteria.shannon.criterion import LaplaceObserved, Shannon, SquaredError
 from lindley.errors import InputError, suggest
+from lindley.settings import Settings
 from lindley.study.study import Study
 
 _KINDS = (

@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lindley.criteria.base import Estimate, Settings
 from lindley.criteria.objective import Objective
 from lindley.errors import InputError
-from lindley.study.marginals import Guess
-from lindley.study.rules import Atoms, gauss_atoms, gauss_size, is_finite, sampled_atoms
+from lindley.estimators.estimate import Estimate
+from lindley.priors.marginals import Guess
+from lindley.priors.rules import Atoms, gauss_atoms, gauss_size, is_finite, sampled_atoms
+from lindley.settings import Settings
 from lindley.study.study import Study
 
 

@@ -14,8 +14,8 @@ from lindley.criteria.precision import posterior_sds
 from lindley.errors import OutOfTime
 from lindley.numerics.arrays import precise
 from lindley.numerics.threads import single_threaded
-from lindley.study.marginals import Guess
-from lindley.study.rules import Atoms, is_finite, sampled_atoms
+from lindley.priors.marginals import Guess
+from lindley.priors.rules import Atoms, is_finite, sampled_atoms
 from lindley.study.summaries import Summarised
 
 _NEGLIGIBLE = 0.03  # of the prior: far in its tails, information can vanish by rounding

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lindley.criteria.base import Estimate
 from lindley.criteria.criterion import Criterion
-from lindley.study.simulator.emulator import Demand, emulated, misfit
+from lindley.estimators.estimate import Estimate
+from lindley.models.simulator.emulator import Demand, emulated, misfit
 
 Kind = TypeVar("Kind", bound=Criterion)
 _MISFIT = 0.03

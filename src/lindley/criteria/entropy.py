@@ -6,16 +6,18 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 
-from lindley.criteria.base import Estimate, Settings
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Kernel, Objective
 from lindley.criteria.shannon.criterion import Shannon
 from lindley.criteria.shannon.surrogates import as_normal
 from lindley.errors import InputError
+from lindley.estimators.estimate import Estimate
+from lindley.models.model import Model
+from lindley.models.observation import Observation
 from lindley.numerics.arrays import Array, library
-from lindley.study.allowed import pool_of_runs
-from lindley.study.model import Data, Model
-from lindley.study.rules import Atoms, gauss_atoms, gauss_size
+from lindley.priors.rules import Atoms, gauss_atoms, gauss_size
+from lindley.settings import Settings
+from lindley.space.allowed import pool_of_runs
 from lindley.study.study import Study
 
 
@@ -70,7 +72,7 @@ class Entropy(Shannon):
         return None
 
 
-def _large_variance(data: Data, weights: Array) -> Array:
+def _large_variance(data: Observation, weights: Array) -> Array:
     """For each response and run: the prior variance of its mean, over twice that of its noise."""
     mean, sd = as_normal(data)
     log_sd = library(sd).log(sd)
@@ -88,11 +90,11 @@ class _Spread(Kernel):
         terms = _large_variance(self.model.predict(self.theta, runs), self.weights)
         return terms.reshape(-1, len(runs)).sum(axis=0)
 
-    def score(self, design: Array) -> Array:
+    def score(self, design: Array, counts: Array) -> Array:
         return self._each(jnp.concatenate([self.done, design])).sum()
 
-    def replaced(self, design: Array, i: Array, options: Array) -> Array:
-        return self.score(design) - self._each(design[i][None]) + self._each(options)
+    def replaced(self, design: Array, counts: Array, i: Array, options: Array) -> Array:
+        return self.score(design, counts) - self._each(design[i][None]) + self._each(options)
 
     def seconds(self, runs: int) -> tuple[float, float]:
         each = len(self.theta) * self.model.cost

@@ -7,8 +7,8 @@ from typing import Any, dataclass_transform
 import jax
 import numpy as np
 
+from lindley.models.model import Model
 from lindley.numerics.arrays import Array, compiled
-from lindley.study.model import Model
 
 
 def static(default: Any = None) -> Any:
@@ -34,12 +34,17 @@ class Kernel:
         passed = [f.name for f in fields(cls) if f.name not in compiled]  # type: ignore[arg-type]
         jax.tree_util.register_dataclass(cls, passed, compiled)
 
-    def score(self, design: Array) -> Array:
+    def padded(self, runs: int) -> int:
+        """The number of rows for which a design of so many runs is compiled."""
+        return runs
+
+    def score(self, design: Array, counts: Array) -> Array:
+        """Each run is made `counts` times: once, or never if it is padding."""
         raise NotImplementedError
 
-    def replaced(self, design: Array, i: Array, options: Array) -> Array:
+    def replaced(self, design: Array, counts: Array, i: Array, options: Array) -> Array:
         """The score with run i replaced by each of the options."""
-        return jax.lax.map(lambda option: self.score(design.at[i].set(option)), options)
+        return jax.lax.map(lambda option: self.score(design.at[i].set(option), counts), options)
 
     def table(self, runs: np.ndarray) -> Any:
         """What a costly model can work out before a design of these runs is scored."""
@@ -60,8 +65,8 @@ class Kernel:
         return log_level(score)
 
 
-def _value_and_gradient(kernel: Kernel, table: Any, design: Array) -> tuple[Array, Array]:
-    return jax.value_and_grad(kernel.reading(table).score)(design)
+def _value_and_gradient(kernel: Kernel, table: Any, *design: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(kernel.reading(table).score)(*design)
 
 
 def _replaced(kernel: Kernel, table: Any, *move: Array) -> Array:
@@ -85,7 +90,10 @@ class Objective:
     def score(self, design: np.ndarray) -> tuple[float, np.ndarray]:
         """The value in the criterion's own units, and its gradient."""
         evaluate = compiled(_value_and_gradient, len(self.kernels[0].theta))
-        parts = [evaluate(kernel, kernel.table(design), design) for kernel in self.kernels]
+        parts = [
+            evaluate(kernel, kernel.table(design), design, np.ones(len(design)))
+            for kernel in self.kernels
+        ]
         value = sum(float(value) for value, _ in parts) / len(parts)
         if not np.isfinite(value):
             for kernel in self.kernels:
@@ -109,7 +117,10 @@ class Objective:
         """In the criterion's own units, with run i replaced by each of the options."""
         runs = np.concatenate([design, options])
         replaced = compiled(_replaced, len(self.kernels[0].theta))
-        scores = [np.asarray(replaced(k, k.table(runs), design, i, options)) for k in self.kernels]
+        scores = [
+            np.asarray(replaced(k, k.table(runs), design, np.ones(len(design)), i, options))
+            for k in self.kernels
+        ]
         return np.mean(scores, axis=0)
 
     def replaced(self, design: np.ndarray, i: int, options: np.ndarray) -> np.ndarray:

@@ -9,9 +9,9 @@ from lindley.criteria.criterion import Criterion
 from lindley.criteria.emulation import for_scoring
 from lindley.criteria.fisher.laplace import is_linear
 from lindley.criteria.fisher.rows import is_constant, joined, root
-from lindley.criteria.shannon.simulated import estimate_posterior_sds
+from lindley.estimators.simulated import estimate_posterior_sds
 from lindley.numerics.programs import Form, output_forms
-from lindley.study.marginals import Guess
+from lindley.priors.marginals import Guess
 from lindley.study.summaries import Summarised
 
 _PATIENCE = 0.25  # of the work that a gain may take, for twice the error

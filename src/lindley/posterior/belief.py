@@ -10,10 +10,10 @@ from scipy.special import logsumexp, softmax
 from lindley.errors import InputError, NoAnswer
 from lindley.numerics.arrays import power_of_two
 from lindley.posterior.smc import Particles, defended, temper
-from lindley.study.gaussians import Gaussians, effective_count, fit_gaussians
-from lindley.study.marginals import Discrete, Guess
-from lindley.study.prior import Prior
-from lindley.study.rules import gauss_atoms, gauss_size, is_finite, product, uniforms
+from lindley.priors.gaussians import Gaussians, effective_count, fit_gaussians
+from lindley.priors.marginals import Discrete, Guess
+from lindley.priors.prior import Prior
+from lindley.priors.rules import gauss_atoms, gauss_size, is_finite, product, uniforms
 
 LogLikelihood = Callable[[np.ndarray], np.ndarray]
 

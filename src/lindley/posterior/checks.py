@@ -9,10 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import chdtr, chdtrc, ndtr, ndtri
 
-from lindley.study.factors import decode, describe, names_of
-from lindley.study.families import Family
+from lindley.factors import decode, describe, names_of
+from lindley.models.families import Family
+from lindley.priors.marginals import Discrete
 from lindley.study.history import History
-from lindley.study.marginals import Discrete
 
 LEVEL = 0.002  # shared among all the tests
 Test = tuple[np.ndarray, str]  # a p-value for each draw, and what a small one means

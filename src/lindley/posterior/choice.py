@@ -13,11 +13,11 @@ import jax
 import numpy as np
 
 from lindley.criteria.catalogue import kind_of
+from lindley.models.families import Bernoulli, Normal
+from lindley.models.observation import Observation
 from lindley.posterior.data import compact
 from lindley.posterior.smc import resample
-from lindley.study.families import Bernoulli, Normal
-from lindley.study.model import Data
-from lindley.study.rules import product
+from lindley.priors.rules import product
 from lindley.study.study import Study
 
 OPTIONS = 256
@@ -93,7 +93,7 @@ class _Atoms:
                 group = 2 * group + (column > [middles[g] for g in group])
         return 1.0 * (group.reshape(-1, 1) == np.unique(group))
 
-    def worths(self, data: Data, results: int, rng: np.random.Generator) -> np.ndarray:
+    def worths(self, data: Observation, results: int, rng: np.random.Generator) -> np.ndarray:
         """For each option: nats, or the fall in squared error."""
         if all(isinstance(family, Bernoulli) for family in data) and 2 ** len(data) <= results:
             outcomes = product([(np.arange(2.0), np.ones(2))] * len(data))[0]
@@ -102,7 +102,7 @@ class _Atoms:
         source = resample(self.weights, results, rng)
         noise = [(rng.permutation(results)[:, None] + 0.5) / results for _ in data]
 
-        def simulated(data: Data) -> np.ndarray:
+        def simulated(data: Observation) -> np.ndarray:
             return self._shift(
                 data, [f[source].quantile(u) for f, u in zip(data, noise, strict=True)]
             )
@@ -116,14 +116,14 @@ class _Atoms:
         if not (sharp := (np.median(sds, axis=1, keepdims=True) < blur).any(axis=0)[0]).any():
             return simulated(data)
         worths, wider = np.zeros(len(sharp)), np.maximum(sds, blur)[..., sharp]
-        worths[sharp] = simulated(tuple(map(Normal, means[..., sharp], wider)))
+        worths[sharp] = simulated(Observation(map(Normal, means[..., sharp], wider)))
         if self.features is None:
             worths[sharp] += self.weights @ np.log(wider / sds[..., sharp]).sum(axis=0)
         if not sharp.all():
-            worths[~sharp] = simulated(tuple(family[:, ~sharp] for family in data))
+            worths[~sharp] = simulated(data.at(np.s_[:, ~sharp]))
         return worths
 
-    def _shift(self, data: Data, ys: list[np.ndarray], every: bool = False) -> np.ndarray:
+    def _shift(self, data: Observation, ys: list[np.ndarray], every: bool = False) -> np.ndarray:
         """The mean move of the weights over ys (results, options): a sample, or `every` one."""
         prior, features = self.weights[:, None], self.features
         before = prior if features is None else features.T @ prior
@@ -144,7 +144,7 @@ class _Atoms:
         return np.asarray(total)
 
 
-def _log_likelihoods(data: Data, ys: list[np.ndarray]) -> Iterator[np.ndarray]:
+def _log_likelihoods(data: Observation, ys: list[np.ndarray]) -> Iterator[np.ndarray]:
     """(atoms, options) for each result. A batch of results shares the terms that lack y."""
     shape, data = data[0].arrays[0].shape, jax.tree.map(compact, data)
     step = max(_BATCH // math.prod(shape), 1)

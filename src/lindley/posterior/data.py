@@ -12,12 +12,13 @@ import numpy as np
 from lindley.control import Control
 from lindley.errors import InputError
 from lindley.files.sheets import Source
+from lindley.models.explicit import FormulaModel, FunctionModel
+from lindley.models.families import Family, LogNormal, Normal
+from lindley.models.model import Model
+from lindley.models.observation import Observation
+from lindley.models.rivals import RivalModels
 from lindley.numerics.arrays import Array, in_chunks, library, power_of_two
-from lindley.study.explicit import FormulaModel, FunctionModel
-from lindley.study.families import Family, LogNormal, Normal
-from lindley.study.model import Data, Model
-from lindley.study.rivals import RivalModels
-from lindley.study.space import read_runs, row_keys
+from lindley.space.space import read_runs, row_keys
 from lindley.study.study import Study
 
 MAX_ROWS = 1_000_000
@@ -142,7 +143,7 @@ def _is_plain(model: Model) -> bool:
     return type(model) in (FormulaModel, FunctionModel)
 
 
-def _sum_terms(data: Data, terms: list[Term]) -> Array:
+def _sum_terms(data: Observation, terms: list[Term]) -> Array:
     total = 0
     for family, (index, y, counts) in zip(data, terms, strict=True):
         own = jax.tree.map(partial(_columns, index), family)

@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from lindley.criteria.base import Settings
 from lindley.errors import NoAnswer
+from lindley.models.simulator.emulator import Demand, emulated, misfit
 from lindley.posterior.belief import Stratum
 from lindley.posterior.data import Likelihood
 from lindley.posterior.sampling import Sample, sample_posterior
 from lindley.posterior.smc import Particles, resample
-from lindley.study.gaussians import effective_count
+from lindley.priors.gaussians import effective_count
+from lindley.settings import Settings
 from lindley.study.history import History
-from lindley.study.simulator.emulator import Demand, emulated, misfit
 
 _MISFITS = (0.03, 2.0)  # the second needs every draw to be weighed afresh
 _CHECKED, _WEIGHED = 32, 2048  # draws

@@ -10,18 +10,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtri, logsumexp, softmax
 
-from lindley.criteria.base import Settings
-from lindley.criteria.shannon.estimation.chart import Chart
-from lindley.criteria.shannon.estimation.modes import distinct_modes
-from lindley.criteria.shannon.estimation.pairs import DataSets
-from lindley.criteria.shannon.estimation.posteriors import Posteriors
-from lindley.criteria.shannon.estimation.simulation import Batch, Simulation
+from lindley.estimators.chart import Chart
+from lindley.estimators.modes import distinct_modes
+from lindley.estimators.pairs import DataSets
+from lindley.estimators.posteriors import Posteriors
+from lindley.estimators.simulation import Batch, Simulation
 from lindley.posterior.belief import LogLikelihood, Stratum
 from lindley.posterior.data import Likelihood
 from lindley.posterior.smc import Particles
-from lindley.study.gaussians import Gaussians
-from lindley.study.marginals import Discrete
-from lindley.study.rules import uniforms
+from lindley.priors.gaussians import Gaussians
+from lindley.priors.marginals import Discrete
+from lindley.priors.rules import uniforms
+from lindley.settings import Settings
 from lindley.study.study import Study
 
 # Less of the mass than this is left out. A one-in-a-billion mode must not set a standard deviation.

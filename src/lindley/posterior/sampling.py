@@ -7,13 +7,13 @@ from functools import cache, partial
 import numpy as np
 from scipy.special import logsumexp
 
-from lindley.criteria.base import Settings
 from lindley.errors import OutOfTime
 from lindley.numerics.arrays import power_of_two
 from lindley.posterior.belief import Stratum, first_strata, log_masses, pooled
 from lindley.posterior.data import Likelihood
 from lindley.posterior.modes import Modes, find_modes, grafted, likeliest, scouts, trimmed
-from lindley.study.gaussians import effective_count
+from lindley.priors.gaussians import effective_count
+from lindley.settings import Settings
 from lindley.study.history import History
 from lindley.study.study import Study
 

@@ -13,7 +13,7 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 from lindley.control import Control
-from lindley.study.gaussians import Gaussians, effective_count, fit_gaussians, memberships
+from lindley.priors.gaussians import Gaussians, effective_count, fit_gaussians, memberships
 
 # Maps points (n, d) to two log densities (n, 2). The target at temperature b is the first plus b
 # times the second.

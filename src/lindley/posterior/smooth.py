@@ -8,10 +8,10 @@ from scipy.special import ndtri
 from lindley.numerics.arrays import Array, library
 from lindley.posterior.data import Likelihood
 from lindley.posterior.smc import resample
+from lindley.priors.marginals import Marginal
+from lindley.priors.mixture import Mixture, smoothed
+from lindley.priors.rules import uniforms as spread_uniforms
 from lindley.study.history import History
-from lindley.study.marginals import Marginal
-from lindley.study.mixture import Mixture, smoothed
-from lindley.study.rules import uniforms as spread_uniforms
 
 _CLOSE = 0.02  # a misfit that moves a gain by a few thousandths of a nat
 _FEW_ROWS = 256  # whose likelihood is cheap enough to be part of a prior

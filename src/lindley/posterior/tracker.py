@@ -4,12 +4,12 @@ from functools import cache
 
 import numpy as np
 
-from lindley.criteria.base import Settings
 from lindley.numerics.arrays import power_of_two
 from lindley.posterior.belief import Stratum, first_strata, log_masses
 from lindley.posterior.data import Likelihood
 from lindley.posterior.modes import grafted, likeliest, scouts
 from lindley.posterior.sampling import RENEWAL_SHARE, modes_beside, particle_count
+from lindley.settings import Settings
 from lindley.study.history import History
 
 _SCOUTING_SECONDS = 1.5e-3  # for each row, as planned

@@ -22,7 +22,7 @@ from lindley.results.selection import Selection
 from lindley.results.sensitivity import Sensitivity
 from lindley.results.size import Sizes, precisions
 from lindley.results.wording import answer, diagnosis, runs_table
-from lindley.study.allowed import even_design, even_designs
+from lindley.space.allowed import even_design, even_designs
 from lindley.study.study import Study
 
 Sections = dict[str, list[Item]]

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from importlib.metadata import version
 
 import lindley
+from lindley.factors import decode
+from lindley.models.rivals import Rival
 from lindley.report.parts import Code, Item, Listing
 from lindley.results.base import Result, Table
 from lindley.results.comparison import Comparison
@@ -14,9 +16,7 @@ from lindley.results.posterior import Next, Posterior
 from lindley.results.selection import Selection
 from lindley.results.sensitivity import Sensitivity
 from lindley.results.size import Sizes
-from lindley.study.factors import decode
 from lindley.study.history import History
-from lindley.study.rivals import Rival
 from lindley.study.study import Study
 
 _MOST_ROWS = 100

@@ -5,15 +5,16 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from lindley.api.scoring import allowed_runs
-from lindley.criteria.base import Estimate, Settings
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.objective import Objective
+from lindley.estimators.estimate import Estimate
 from lindley.numerics.arrays import precise
 from lindley.report.lines import along
 from lindley.results.design import Design
 from lindley.search.approximate import apportion, weigher_for
 from lindley.search.exact import objective_near
+from lindley.settings import Settings
 from lindley.study.study import MAX_RUNS
 from lindley.study.survey import surveyed
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
+from lindley.priors.marginals import Guess
 from lindley.report import plots
 from lindley.report.curves import curves_of
 from lindley.report.parts import Gallery, Item, Picture
@@ -13,7 +14,6 @@ from lindley.report.plots import style
 from lindley.report.plots.figures import MOST_BARS, drawn_parameters, shares_left
 from lindley.results.design import Design
 from lindley.results.posterior import Posterior
-from lindley.study.marginals import Guess
 
 _MOST = 12  # pictures of one kind
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lindley.factors import Levels, names_of
+from lindley.models.families import Family
 from lindley.numerics.arrays import precise
-from lindley.study.allowed import project
-from lindley.study.factors import Levels, names_of
-from lindley.study.families import Family
-from lindley.study.rules import uniforms
-from lindley.study.space import Space, row_keys
+from lindley.priors.rules import uniforms
+from lindley.space.allowed import project
+from lindley.space.space import Space, row_keys
 from lindley.study.study import Study
 
 _MOST_GROUPS = 5

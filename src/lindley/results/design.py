@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lindley.criteria.base import Estimate
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.diagnostics import Diagnosis, Diagnostics
 from lindley.errors import InputError
+from lindley.estimators.estimate import Estimate
+from lindley.factors import decode
 from lindley.files.replacing import check_table
 from lindley.results.base import Block, Result
 from lindley.results.format import strict
-from lindley.study.factors import decode
 from lindley.study.study import Study
 
 if TYPE_CHECKING:

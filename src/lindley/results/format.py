@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lindley.study.factors import Factor
+from lindley.factors import Factor
 
 
 def with_error(value: float, error: float, sign: str = "") -> str:

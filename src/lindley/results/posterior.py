@@ -11,11 +11,11 @@ import numpy as np
 from lindley.numerics.arrays import precise
 from lindley.posterior.smc import resample
 from lindley.posterior.smooth import as_prior
+from lindley.priors.prior import Prior
 from lindley.results.base import Block, Result, Table
 from lindley.results.design import Design
 from lindley.results.format import figure, strict
 from lindley.study.history import History
-from lindley.study.prior import Prior
 from lindley.study.study import Study
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from lindley.criteria.diagnostics import Precision
+from lindley.factors import decode
 from lindley.results.base import Block, Table
 from lindley.results.design import Design
 from lindley.results.format import figure, headings, percent, setting, with_error
-from lindley.study.factors import decode
 
 
 def valued(result: Design) -> str:

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from lindley.criteria.base import Settings
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.kernel import Information
 from lindley.criteria.fisher.measures import LeastEigenvalue
 from lindley.criteria.objective import Objective
 from lindley.errors import OutOfTime
+from lindley.priors.rules import is_finite
 from lindley.search.polish import polish
 from lindley.search.tidy import centres, clusters, shortened
 from lindley.search.weights import Weigher, Weighted
-from lindley.study.allowed import place, project
-from lindley.study.rules import is_finite
-from lindley.study.space import Space, row_keys
+from lindley.settings import Settings
+from lindley.space.allowed import place, project
+from lindley.space.space import Space, row_keys
 
 _ROUGH = 2e-3  # near enough for gradients to take over from column generation
 

@@ -14,8 +14,8 @@ from lindley.search.fitted import for_search
 from lindley.search.multistart import Search
 from lindley.search.tidy import tidy
 from lindley.search.zoom import Zoom
-from lindley.study.allowed import even_design
-from lindley.study.space import Space
+from lindley.space.allowed import even_design
+from lindley.space.space import Space
 from lindley.study.study import MAX_RUNS
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from lindley.control import Control
 from lindley.criteria.objective import Objective
-from lindley.study.allowed import box_runs, distances, local_scale, place, project
-from lindley.study.factors import Levels
-from lindley.study.space import Space, row_keys
+from lindley.factors import Levels
+from lindley.space.allowed import box_runs, distances, local_scale, place, project
+from lindley.space.space import Space, row_keys
 
 _PAYERS = 8  # the runs that are asked, at each step, what they could save
 _MANY_TWINS = 8  # replicates, from which they are worth moving together

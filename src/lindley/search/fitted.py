@@ -5,8 +5,8 @@ import numpy as np
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.emulation import Kind, on_fit
 from lindley.criteria.fisher.rows import Directions, NoDerivative, root
-from lindley.study.marginals import Guess
-from lindley.study.simulator.emulator import Demand, misfit
+from lindley.models.simulator.emulator import Demand, misfit
+from lindley.priors.marginals import Guess
 
 _MISFIT = 0.1
 

@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from lindley.control import Control
-from lindley.criteria.base import Settings
 from lindley.criteria.objective import Objective
 from lindley.errors import OutOfTime
 from lindley.numerics.arrays import precise
 from lindley.search.exchange import afford, options_for, scored_options, sweep
 from lindley.search.polish import polish
 from lindley.search.swaps import Tabu
-from lindley.study.allowed import in_order, place
-from lindley.study.space import Space
+from lindley.settings import Settings
+from lindley.space.allowed import in_order, place
+from lindley.space.space import Space
 
 _BATCH = 4  # starts between looks at the results, however many workers there are
 _SAME = 1e-4  # values this close are one optimum, found again

@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 from lindley.control import Control
 from lindley.criteria.objective import Objective
 from lindley.errors import OutOfTime
-from lindley.study.allowed import local_scale, margin_slopes, project
-from lindley.study.space import Space
+from lindley.space.allowed import local_scale, margin_slopes, project
+from lindley.space.space import Space
 
 _BLOCK = 120  # SLSQP is cubic in its variables, so a larger design moves a block at a time
 _CLEARANCE = 1e-9  # SLSQP ends within this of its constraints, on either side

@@ -9,9 +9,9 @@ from lindley.control import Control
 from lindley.criteria.fisher.kernel import Information
 from lindley.criteria.fisher.measures import Determinant, Variance
 from lindley.criteria.objective import Kernel
+from lindley.factors import Levels
 from lindley.search.tabu import tabu_exchange
-from lindley.study.factors import Levels
-from lindley.study.space import Space, row_keys
+from lindley.space.space import Space, row_keys
 
 
 class _Design:

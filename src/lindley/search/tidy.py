@@ -5,8 +5,8 @@ from itertools import combinations, product
 import numpy as np
 
 from lindley.criteria.objective import Objective
-from lindley.study.allowed import distances, in_order, local_scale
-from lindley.study.space import Space
+from lindley.space.allowed import distances, in_order, local_scale
+from lindley.space.space import Space
 
 
 def tidy(objective: Objective, space: Space, design: np.ndarray) -> np.ndarray:

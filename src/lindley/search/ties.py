@@ -7,12 +7,12 @@ import numpy as np
 
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.errors import InputError
+from lindley.factors import Levels
 from lindley.search.exact import Optima
 from lindley.search.polish import polish
 from lindley.search.tidy import clusters, shortened
-from lindley.study.allowed import place
-from lindley.study.factors import Levels
-from lindley.study.space import Space
+from lindley.space.allowed import place
+from lindley.space.space import Space
 
 
 class _Tied:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
-from lindley.criteria.base import Settings
 from lindley.criteria.fisher.kernel import Information
 from lindley.criteria.fisher.measures import LeastEigenvalue
 from lindley.errors import OutOfTime
 from lindley.search.tidy import clusters
-from lindley.study.allowed import local_scale, project
-from lindley.study.space import Space, row_keys
+from lindley.settings import Settings
+from lindley.space.allowed import local_scale, project
+from lindley.space.space import Space, row_keys
 
 _KEPT = 2e7  # rows of the pool are kept between rounds if they have no more numbers than this
 _SHARPEST = 2.0**15  # the power that rounds a least eigenvalue

@@ -14,9 +14,9 @@ from scipy.optimize import minimize
 
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Objective
-from lindley.study.allowed import local_scale
-from lindley.study.constraints import TOLERANCE
-from lindley.study.space import Space
+from lindley.space.allowed import local_scale
+from lindley.space.constraints import TOLERANCE
+from lindley.space.space import Space
 
 _STEPS = 24  # along each side of each window
 _STARTS = 12  # of each search for the worst slip

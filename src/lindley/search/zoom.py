@@ -12,13 +12,13 @@ import numpy as np
 from lindley.control import Control
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.errors import OutOfTime
+from lindley.factors import Levels
 from lindley.search.approximate import best_weights
 from lindley.search.fitted import for_search
 from lindley.search.multistart import Found, Search
 from lindley.search.weights import Weighted
-from lindley.study.allowed import distances, even_design, listed_runs, local_scale, project
-from lindley.study.factors import Levels
-from lindley.study.space import Space, row_keys
+from lindley.space.allowed import distances, even_design, listed_runs, local_scale, project
+from lindley.space.space import Space, row_keys
 from lindley.study.study import Study
 
 _LISTED = 256  # so many listed runs are all tried

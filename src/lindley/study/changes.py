@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from lindley.models.families import Family
+from lindley.models.model import Model
+from lindley.models.observation import Observation
+from lindley.models.rivals import RivalModels
 from lindley.numerics.arrays import Array
-from lindley.study.families import Family
-from lindley.study.marginals import Discrete, Marginal
-from lindley.study.model import Data, Model
-from lindley.study.prior import Prior
-from lindley.study.rivals import RivalModels
+from lindley.priors.marginals import Discrete, Marginal
+from lindley.priors.prior import Prior
 from lindley.study.study import Study
 
 # The power of the noise by which each field grows. A gamma keeps its mean, shape / rate.
@@ -57,26 +58,26 @@ class Noisier(Model):
     def form(self) -> Hashable:
         return "noisier", self.ratio
 
-    def _louder(self, data: Data) -> Data:
+    def _louder(self, data: Observation) -> Observation:
         def louder(family: Family) -> Family:
             ratios = (self.ratio ** _NOISE_POWERS.get(name, 0) for name in family.fields)
             return family.of(*(r * array for r, array in zip(ratios, family.arrays, strict=True)))
 
-        return tuple(louder(family) if has_noise(family) else family for family in data)
+        return Observation(louder(family) if has_noise(family) else family for family in data)
 
-    def predict(self, theta: Array, runs: Array) -> Data:
+    def predict(self, theta: Array, runs: Array) -> Observation:
         return self._louder(self.model.predict(theta, runs))
 
-    def compute(self, theta: np.ndarray, runs: np.ndarray) -> Data:
+    def compute(self, theta: np.ndarray, runs: np.ndarray) -> Observation:
         return self._louder(self.model.compute(theta, runs))
 
-    def attempt(self, theta: np.ndarray, runs: np.ndarray) -> Data:
+    def attempt(self, theta: np.ndarray, runs: np.ndarray) -> Observation:
         return self._louder(self.model.attempt(theta, runs))
 
     def landmarks(self, theta: np.ndarray, run: np.ndarray) -> np.ndarray:
         return self.model.landmarks(theta, run)
 
-    def slopes(self, theta: Array, runs: Array) -> tuple[Data, Data]:
+    def slopes(self, theta: Array, runs: Array) -> tuple[Observation, Observation]:
         data, slopes = self.model.slopes(theta, runs)
         return self._louder(data), self._louder(slopes)
 

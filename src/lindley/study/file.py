@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from lindley.errors import InputError, suggest
-from lindley.study.factors import Factor, Levels, Range
-from lindley.study.rivals import Rival
+from lindley.factors import Factor, Levels, Range
+from lindley.models.rivals import Rival
 from lindley.study.study import Study
 
 MAX_BYTES = 1_000_000

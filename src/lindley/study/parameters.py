@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from lindley.errors import InputError
-from lindley.study import marginals as m
-from lindley.study.draws import Draws
-from lindley.study.factors import is_number
-from lindley.study.families import FAMILIES, Family, LogNormal, Normal
-from lindley.study.formula import FUNCTIONS, Formula, Scope
-from lindley.study.prior import Prior
-from lindley.study.scipy_priors import from_scipy
+from lindley.factors import is_number
+from lindley.formulas.formula import FUNCTIONS, Formula, Scope
+from lindley.models.families import FAMILIES, Family, LogNormal, Normal
+from lindley.priors import marginals as m
+from lindley.priors.draws import Draws
+from lindley.priors.prior import Prior
+from lindley.priors.scipy_priors import from_scipy
 
 _PRIORS: dict[str, Any] = {
     **{name: family for name, family in FAMILIES.items() if not family.discrete},

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 
 from lindley.errors import InputError
+from lindley.factors import Factor, Levels, Range, is_number
 from lindley.files.sheets import Source
+from lindley.formulas.surfaces import expand_surfaces
+from lindley.models.explicit import FormulaModel, FunctionModel
+from lindley.models.model import Model
+from lindley.models.ode.model import OdeModel
+from lindley.models.rivals import Rival, RivalModels, joint_prior
+from lindley.models.simulator.model import function_model
 from lindley.numerics.arrays import precise
-from lindley.study.constraints import Constraint, RunFunction
-from lindley.study.explicit import FormulaModel, FunctionModel
-from lindley.study.factors import Factor, Levels, Range, is_number
+from lindley.priors.prior import Prior
+from lindley.space.constraints import Constraint, RunFunction
+from lindley.space.space import Space, read_runs
 from lindley.study.history import History
-from lindley.study.model import Model
-from lindley.study.ode.model import OdeModel
 from lindley.study.parameters import read_parameters
-from lindley.study.prior import Prior
-from lindley.study.rivals import Rival, RivalModels, joint_prior
-from lindley.study.simulator.model import function_model
-from lindley.study.space import Space, read_runs
-from lindley.study.surfaces import expand_surfaces
 from lindley.study.targets import Targets
 
 MAX_RUNS, MAX_PARAMETERS, MAX_FACTORS = 5_000, 300, 100

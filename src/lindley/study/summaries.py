@@ -5,9 +5,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri, softmax
 
-from lindley.study.marginals import Discrete, Guess
-from lindley.study.prior import Prior
-from lindley.study.rules import gauss_atoms, gauss_size, is_finite, uniforms
+from lindley.priors.marginals import Discrete, Guess
+from lindley.priors.prior import Prior
+from lindley.priors.rules import gauss_atoms, gauss_size, is_finite, uniforms
 from lindley.study.study import Study
 
 _DRAWS = 2**14

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from lindley.study.allowed import pool_of_runs
-from lindley.study.factors import Range
-from lindley.study.families import Family
-from lindley.study.marginals import Guess
-from lindley.study.space import Marks, Space
+from lindley.factors import Range
+from lindley.models.families import Family
+from lindley.priors.marginals import Guess
+from lindley.space.allowed import pool_of_runs
+from lindley.space.space import Marks, Space
 from lindley.study.study import Study
 
 _GRID = 2**14  # points along a range: every feature over 1e-4 of it holds one

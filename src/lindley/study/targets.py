@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.errors import InputError
+from lindley.factors import describe
+from lindley.formulas.formula import CONSTANTS, Formula
+from lindley.formulas.functions import by_name
+from lindley.formulas.quantities import Needed
+from lindley.models.model import Model
 from lindley.numerics.arrays import Array, in_chunks, library
-from lindley.study.explicit import by_name
-from lindley.study.factors import describe
-from lindley.study.formula import CONSTANTS, Formula
-from lindley.study.model import Model
-from lindley.study.quantities import Needed
 
 
 class Targets:

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from lindley.criteria.base import Estimate, Settings, standard_error
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.emulation import sharpening
 from lindley.criteria.fisher import measures
@@ -22,9 +21,11 @@ from lindley.criteria.fisher.rows import (
 )
 from lindley.criteria.objective import Objective
 from lindley.errors import InputError, NoAnswer, OutOfTime
-from lindley.study.allowed import pool_of_runs
-from lindley.study.marginals import Guess
-from lindley.study.rules import Atoms, gauss_atoms, gauss_size, is_finite
+from lindley.estimators.estimate import Estimate, standard_error
+from lindley.priors.marginals import Guess
+from lindley.priors.rules import Atoms, gauss_atoms, gauss_size, is_finite
+from lindley.settings import Settings
+from lindley.space.allowed import pool_of_runs
 from lindley.study.study import Study
 
 REPLICATES = 8

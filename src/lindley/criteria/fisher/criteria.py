@@ -5,12 +5,12 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from lindley.criteria.base import Settings
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.rows import Directions, joined, prediction_rows, root
 from lindley.errors import InputError
-from lindley.study.allowed import uniform_runs
+from lindley.settings import Settings
+from lindley.space.allowed import uniform_runs
 from lindley.study.study import Study
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from lindley.criteria.fisher.measures import Determinant, Measure, Variance
 from lindley.criteria.fisher.rows import information_rows, rows_by_chunk
 from lindley.criteria.objective import Kernel, Objective, static
+from lindley.models.model import Model
 from lindley.numerics.arrays import Array
-from lindley.study.model import Model
 
 _PER_DRAW = ("theta", "weights", "basis", "base", "focus", "offset")
 
@@ -55,7 +55,7 @@ class Information(Kernel):
         values, slopes = self.measure(matrix, self.focus, self.power)
         return self.weights @ (values + self.offset), self.weights[:, None, None] * slopes
 
-    def score(self, design: Array) -> Array:
+    def score(self, design: Array, counts: Array) -> Array:
         rows = self._rows(design)
         fixed = jax.lax.stop_gradient(rows)
         value, slope = self.of_matrix(self.matrix(fixed, self.shares))
@@ -69,7 +69,7 @@ class Information(Kernel):
             ).sum()
         )
 
-    def replaced(self, design: Array, i: Array, options: Array) -> Array:
+    def replaced(self, design: Array, counts: Array, i: Array, options: Array) -> Array:
         rows, runs = self._rows(jnp.concatenate([design, options])), len(design)
         others = self.matrix(rows[:, :runs], jnp.arange(runs) != i)
         values = self.measure.added(others, self.focus, self.power, rows[:, runs:])

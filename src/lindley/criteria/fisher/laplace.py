@@ -4,17 +4,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from lindley.criteria.base import Settings
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.kernel import Information
 from lindley.criteria.fisher.rows import NEAR_ZERO, joined, needs_limit, root
+from lindley.models.families import Normal
+from lindley.models.model import Model
+from lindley.models.observation import Observation
 from lindley.numerics.arrays import Array
 from lindley.numerics.programs import Form, output_forms
-from lindley.study.families import Normal
-from lindley.study.model import Data, Model
-from lindley.study.prior import Prior
-from lindley.study.rules import Atoms
+from lindley.priors.prior import Prior
+from lindley.priors.rules import Atoms
+from lindley.settings import Settings
 from lindley.study.study import Study
 from lindley.study.targets import Targets
 
@@ -34,7 +35,7 @@ def _proved_linear(model: Model, prior: Prior, goal: Targets | None) -> bool:
     if not (prior.standard and all(isinstance(family, Normal) for family in model.varies)):
         return False
 
-    def everything(z: Array, runs: Array) -> tuple[Data, Array]:
+    def everything(z: Array, runs: Array) -> tuple[Observation, Array]:
         theta = prior.values(z)
         return model.predict(theta, runs), [goal.trace(theta)] if goal else []
 

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.errors import InputError
+from lindley.models.model import Model
 from lindley.numerics.arrays import Array, compiled, in_tiles, padded
 from lindley.numerics.programs import dependence
-from lindley.study.marginals import Guess
-from lindley.study.model import Model
-from lindley.study.prior import Prior
+from lindley.priors.marginals import Guess
+from lindley.priors.prior import Prior
 
 Rows = Callable[[Model, Array, Array], Array]
 # Where a model has no derivative at zero, as with log(dose), its limit is taken here instead.

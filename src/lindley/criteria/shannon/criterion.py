@@ -5,18 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from lindley.criteria.base import Estimate, Settings
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.emulation import emulating
 from lindley.criteria.fisher.base import check_gauss
 from lindley.criteria.fisher.laplace import Laplace, LaplaceVariance, is_linear, is_nearly_linear
 from lindley.criteria.fisher.rows import NoDerivative, root
 from lindley.criteria.objective import Objective
-from lindley.criteria.shannon import objectives, simulated
-from lindley.criteria.shannon.quadrature import Grid, summed_gain
+from lindley.criteria.shannon import objectives
 from lindley.criteria.shannon.tangents import Tangents
 from lindley.errors import InputError, NoAnswer
-from lindley.study.rules import gauss_atoms, is_finite
+from lindley.estimators import simulated
+from lindley.estimators.enumeration import Grid, summed_gain
+from lindley.estimators.estimate import Estimate
+from lindley.priors.rules import gauss_atoms, is_finite
+from lindley.settings import Settings
 from lindley.study.study import Study
 
 _SHARP = 5.0  # nats, beyond which atoms are costly

@@ -11,13 +11,13 @@ from scipy.special import ndtri
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Kernel, Objective
 from lindley.criteria.shannon.outcomes import Outcomes, outcome_count
-from lindley.criteria.shannon.quadrature import Grid, agrees_with_draws
 from lindley.criteria.shannon.surrogates import Discriminant, NestedMonteCarlo, Pooling, as_normal
 from lindley.criteria.shannon.tangents import ClassFits, Fits, ModeFits
 from lindley.errors import InputError
-from lindley.study.families import Normal
-from lindley.study.marginals import Discrete
-from lindley.study.rules import (
+from lindley.estimators.enumeration import Grid, agrees_with_draws
+from lindley.models.families import Normal
+from lindley.priors.marginals import Discrete
+from lindley.priors.rules import (
     Atoms,
     gauss_atoms,
     gauss_size,
@@ -57,7 +57,7 @@ def outcomes_objective(criterion: Criterion, pool: np.ndarray, runs: int) -> Obj
         return None
     outcomes = math.prod(counts) ** total
     kernel = partial(
-        Outcomes, model=model, counts=tuple(map(int, counts)), hermite=hermite, done=study.done
+        Outcomes, model=model, sizes=tuple(map(int, counts)), hermite=hermite, done=study.done
     )
     # A step in the data takes a step in the parameters, so the grid says how many nodes will do.
     nodes = settings.nodes if hermite else int(max(32, 2 * max(counts), 4 * total))

@@ -13,9 +13,9 @@ import numpy as np
 from scipy.special import roots_hermitenorm
 
 from lindley.criteria.objective import Kernel, static
+from lindley.models.families import Binomial, Family, Normal
+from lindley.models.model import Model
 from lindley.numerics.arrays import Array, library
-from lindley.study.families import Binomial, Family, Normal
-from lindley.study.model import Model
 
 # In standard deviations. The trapezoid rule on a normal density converges geometrically.
 _REACH, _STEP = 5.5, 0.7
@@ -88,18 +88,18 @@ def noise_entropy(each: Sequence[Array], weights: Array) -> Array:
 
 class Outcomes(Kernel):
     model: Model
-    counts: tuple[int, ...] = static()  # of outcomes, for each response
+    sizes: tuple[int, ...] = static()  # of outcomes, for each response
     hermite: bool = static()
     single: bool = static()  # the large product is in float32
     theta: Array
     weights: Array
     done: Array
 
-    def score(self, design: Array) -> Array:
+    def score(self, design: Array, counts: Array) -> Array:
         data = self.model.predict(self.theta, jnp.concatenate([self.done, design]))
         each = [
             table
-            for family, count in zip(data, self.counts, strict=True)
+            for family, count in zip(data, self.sizes, strict=True)
             for table in tables(family, *outcomes_of(family, count, self.weights, self.hermite))
         ]
         kind = jnp.float32 if self.single else float
@@ -108,7 +108,7 @@ class Outcomes(Kernel):
 
     def seconds(self, runs: int) -> tuple[float, float]:
         runs += len(self.done)
-        outcomes, draws = float(math.prod(self.counts)) ** runs, len(self.theta)
-        each = runs * (self.model.cost + 1e-8 * sum(self.counts)) + 1e-9 * outcomes**0.5
+        outcomes, draws = float(math.prod(self.sizes)) ** runs, len(self.theta)
+        each = runs * (self.model.cost + 1e-8 * sum(self.sizes)) + 1e-9 * outcomes**0.5
         once = draws * (each + outcomes * (2e-11 if self.single else 4e-11)) + 4e-9 * outcomes
         return 3 * once, once

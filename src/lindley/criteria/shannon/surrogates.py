@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.criteria.objective import Kernel, log_level, static
+from lindley.models.model import Model
+from lindley.models.observation import Observation
 from lindley.numerics.arrays import Array, library
 from lindley.numerics.linalg import whitening
-from lindley.study.model import Data, Model
 
 
-def as_normal(data: Data) -> tuple[Array, Array]:
+def as_normal(data: Observation) -> tuple[Array, Array]:
     """Means and standard deviations, (draws, responses * runs)."""
     means, sds = zip(*(family.stabilised() for family in data), strict=True)
     return library(*means).hstack(means), library(*means).hstack(sds)
@@ -110,7 +111,7 @@ class NestedMonteCarlo(Simulated):
         spread = second - first[:, :, None] * first[:, None] + 1e-4 * np.eye(size)
         return -0.5 * whitening(spread / (1 + 1e-4))[1].sum()
 
-    def score(self, design: Array) -> Array:
+    def score(self, design: Array, counts: Array) -> Array:
         mean, sd, y = self.simulate(design)
         offset = jnp.log(self.weights) - (0.5 * (mean / sd) ** 2 + jnp.log(sd)).sum(axis=1)
         left, right = [y, jnp.ones(len(y))], [mean / sd**2, offset]
@@ -160,7 +161,7 @@ class Discriminant(Simulated):
     Unlike a sum over atoms, it does not wear thin when the data are precise.
     """
 
-    def score(self, design: Array) -> Array:
+    def score(self, design: Array, counts: Array) -> Array:
         mean, sd, y = self.simulate(design)
         shares = self.weights @ self.features
 

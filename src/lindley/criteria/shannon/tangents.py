@@ -12,15 +12,15 @@ import numpy as np
 
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Kernel, static
-from lindley.criteria.shannon.estimation.chart import Chart
-from lindley.criteria.shannon.estimation.modes import climb, distinct_modes
-from lindley.criteria.shannon.estimation.posteriors import Local, Problem, inner, times
-from lindley.criteria.shannon.estimation.proposals import Importance
-from lindley.criteria.shannon.estimation.simulation import Batch, Simulation
 from lindley.criteria.shannon.surrogates import as_normal, signed_level
+from lindley.estimators.chart import Chart
+from lindley.estimators.modes import climb, distinct_modes
+from lindley.estimators.posteriors import Local, Problem, inner, times
+from lindley.estimators.proposals import Importance
+from lindley.estimators.simulation import Batch, Simulation
+from lindley.models.model import Model
 from lindley.numerics.arrays import Array
 from lindley.numerics.linalg import whitening
-from lindley.study.model import Model
 
 _STEP = 0.01  # for slopes, in prior standard deviations
 _NOISES = 8  # data sets from each truth
@@ -39,7 +39,7 @@ class Tangents(Kernel):
     noise: Array  # (truths, responses * runs, data sets)
     done: Array
 
-    def score(self, design: Array) -> Array:
+    def score(self, design: Array, counts: Array) -> Array:
         truths, classes, size = self.fits.shape
         mean, sd = as_normal(self.model.predict(self.theta, jnp.concatenate([self.done, design])))
         y = mean[:truths, :, None] + sd[:truths, :, None] * self.noise

@@ -8,13 +8,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from lindley.errors import InputError
+from lindley.factors import names_of
+from lindley.models.families import Bernoulli
 from lindley.report.curves import curves_of
 from lindley.report.lines import along, bands, settings_of
 from lindley.report.plots import style
 from lindley.report.plots.style import BLUE, COLOURS, GREY, INK, ORANGE
 from lindley.results.design import Design
-from lindley.study.factors import names_of
-from lindley.study.families import Bernoulli
 
 _DOTS: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 3}
 

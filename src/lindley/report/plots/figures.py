@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from lindley.errors import InputError
+from lindley.priors.rules import sampled_atoms
 from lindley.report.curves import curves_of
 from lindley.report.plots import style
 from lindley.report.plots.style import BLUE, COLOURS, GREY, INK, ORANGE
@@ -16,7 +17,6 @@ from lindley.results.posterior import Next, Posterior
 from lindley.results.selection import Selection
 from lindley.results.sensitivity import Sensitivity
 from lindley.results.size import Sizes, precisions
-from lindley.study.rules import sampled_atoms
 
 MOST_BARS = 30
 

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from lindley.errors import InputError, suggest
+from lindley.factors import Levels, names_of
 from lindley.results.format import headings
-from lindley.study.factors import Levels, names_of
 from lindley.study.study import Study
 
 # These stay apart under the common kinds of colour blindness.

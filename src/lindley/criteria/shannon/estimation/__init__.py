@@ -1,1 +1,0 @@
-"""Averages over simulated data sets, each with a posterior found by importance sampling."""

@@ -1,0 +1,1 @@
+"""Averages over the experiments that a design might give."""

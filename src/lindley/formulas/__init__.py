@@ -1,0 +1,1 @@
+"""The language of study files: formulas, named quantities and response surfaces."""

@@ -1,0 +1,1 @@
+"""From parameters and runs to the distribution of the data."""

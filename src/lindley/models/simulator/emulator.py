@@ -1,0 +1,239 @@
+"""A costly model as a polynomial in the parameters at each run, where one is shown to fit.
+
+A posterior takes millions of values of the model, and a polynomial needs a few hundred calls.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement, product
+
+import jax
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+from scipy.special import ndtr, ndtri
+
+from lindley.control import Control
+from lindley.models.families import Family
+from lindley.models.model import Model
+from lindley.models.observation import Observation
+from lindley.models.rivals import RivalModels
+from lindley.models.simulator.box import BlackBox, Nudges, distances
+from lindley.models.simulator.model import REACH
+from lindley.priors.marginals import Discrete, Guess
+from lindley.space.space import row_keys
+from lindley.study.study import Study
+
+_HIGHEST_DEGREE = 48
+_LEEWAY = 3  # a polynomial errs more beyond the draws that it was fitted to
+
+
+@dataclass(frozen=True)
+class Demand:
+    """The misfit is that of all the runs together, in standard deviations of the noise."""
+
+    runs: np.ndarray
+    counts: np.ndarray  # how many times each run is made
+    misfit: float
+    fewest: int = 128  # draws for the fit
+    most: int = 1024
+    checks: int = 0  # draws in all on which it must hold, lest a feature fall between the fit's
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Weighted least squares on some draws, in Chebyshev polynomials up to a total degree."""
+
+    theta: np.ndarray
+    weights: np.ndarray
+    degree: int
+    logged: np.ndarray  # the parameters that enter by their logarithms
+
+    @cached_property
+    def _powers(self) -> np.ndarray:
+        size = self.theta.shape[1]
+        terms = combinations_with_replacement(range(size + 1), self.degree)
+        return np.array([np.bincount(term, minlength=size + 1)[1:] for term in terms])
+
+    def _scaled(self, theta: np.ndarray) -> np.ndarray:
+        return np.where(self.logged, np.log(np.maximum(theta, 1e-300)), theta)
+
+    def terms(self, theta: np.ndarray) -> np.ndarray:
+        own = self._scaled(self.theta)
+        middle, half = (own.max(axis=0) + own.min(axis=0)) / 2, np.ptp(own, axis=0) / 2
+        each = chebvander(((self._scaled(theta) - middle) / (half + (half == 0))).T, self.degree)
+        product = np.ones((len(self._powers), len(theta)))
+        for powers, polynomials in zip(self._powers.T, each, strict=True):
+            product *= polynomials.T[powers]
+        return product.T
+
+    @cached_property
+    def _solver(self) -> tuple[np.ndarray, np.ndarray]:
+        """The map from values to coefficients, and that to errors when each draw is left out."""
+        roots, terms = np.sqrt(self.weights), self.terms(self.theta)
+        inverse = np.linalg.pinv(roots[:, None] * terms, rcond=1e-11) * roots
+        rest = np.eye(len(roots)) - terms @ inverse
+        return inverse, rest / np.maximum(rest.diagonal(), 1e-12)[:, None]
+
+    def __call__(self, values: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, ...]:
+        """For each column: coefficients, whether they are of its logarithm, and left-out errors."""
+        inverse, left_out = self._solver
+        logs = np.log(np.maximum(values, 1e-300))
+        # Measured from the first draw, a column that is constant stays exactly so.
+        errors = left_out @ (values - values[0])
+        of_logs = -values * np.expm1(np.minimum(-left_out @ (logs - logs[0]), 50))
+        closer = self.weights @ of_logs**2 < self.weights @ errors**2
+        logged = (values > 0).all(axis=0) & (closer | positive) & (np.ptp(values, axis=0) > 0)
+        fitted = np.where(logged, logs, values)
+        coefficients = inverse @ (fitted - fitted[0])
+        coefficients[0] += fitted[0]
+        return coefficients, logged, np.where(logged, of_logs, errors)
+
+
+class Emulator(BlackBox):
+    """Each new run costs one call for each draw of the fit."""
+
+    misfit: float
+
+    def __init__(self, model: Model, fit: Fit) -> None:
+        super().__init__(model.factors, model.unknown, model.known)
+        self.model, self.fit, self.key = model, fit, ("emulated", model.key)
+        shared = ("responses", "quantities", "varies")
+        vars(self).update({name: getattr(model, name) for name in shared})
+        self.tree, self.nudges = jax.tree.structure(model.varies), Nudges.of(fit.theta)
+        self.cost = 3e-8 + 5e-10 * math.comb(fit.theta.shape[1] + fit.degree, fit.degree)
+        self.precision = 1e-5
+        self._fitted: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+
+    def learn(self, runs: np.ndarray, data: Observation) -> Observation:
+        """From the model's own values at the draws. Gives the errors of predicting each unseen."""
+        values = np.stack(jax.tree.leaves(data), axis=2)
+        positive = np.tile(_positive_fields(data), len(runs))
+        coefficients, logged, errors = self.fit(values.reshape(len(values), -1), positive)
+        each = np.split(coefficients, len(runs), axis=1), np.split(logged, len(runs))
+        self._fitted.update(zip(row_keys(runs).tolist(), zip(*each, strict=True), strict=True))
+        return self.data(errors.reshape(values.shape))
+
+    def measure(self, demand: Demand, data: Observation) -> "Emulator":
+        """A signal weaker than the noise must itself be followed as closely."""
+        errors, weights = self.learn(demand.runs, data), self.fit.weights
+
+        def size(change: Observation) -> float:
+            return math.sqrt(weights @ distances(data, change) ** 2 @ demand.counts)
+
+        signal = size(jax.tree.map(lambda field: field - weights @ field, data))
+        misfit = size(errors) / np.clip(signal, 1e-100, 1)
+        self.misfit = float(np.nan_to_num(misfit, nan=np.inf))
+        whole = any(getattr(family, "trials", False) for family in self.varies)
+        if whole or not all(family.valid.all() for family in data):
+            self.misfit = math.inf  # left to the model itself, which says where it fails
+        return self
+
+    def holds_at(self, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> bool:
+        """Whether the misfit is as small on new draws. A simulator tries each at one run only."""
+        turns = 1 if self.model.smooth else len(demand.runs)
+        total = 0.0
+        for k in range(min(turns, len(theta))):
+            some, runs = theta[k::turns], demand.runs[k::turns]
+            true, fitted = self.model.attempt(some, runs), self.compute(some, runs)
+            squares = distances(true, jax.tree.map(np.subtract, fitted, true)) ** 2
+            total += turns * weights[k::turns] @ squares @ demand.counts[k::turns]
+        return total <= weights.sum() * (_LEEWAY * demand.misfit) ** 2
+
+    def values(self, theta: np.ndarray, runs: np.ndarray, excused: bool = False) -> np.ndarray:
+        keys, values = (
+            row_keys(runs).tolist(),
+            np.empty((len(theta), len(runs), self.tree.num_leaves)),
+        )
+        if wanted := {key: i for i, key in enumerate(keys) if key not in self._fitted}:
+            new = runs[list(wanted.values())]
+            self.learn(new, self.model(self.fit.theta, new))
+        if not values.size:
+            return values
+        coefficients, logged = map(
+            np.hstack, zip(*(self._fitted[key] for key in keys), strict=True)
+        )
+        flat, tall = values.reshape(len(theta), -1), 2**18 // len(coefficients)
+        for i in range(0, len(theta), tall):
+            flat[i : i + tall] = self.fit.terms(theta[i : i + tall]) @ coefficients
+        flat[:, logged] = np.exp(flat[:, logged].clip(-240, 240))
+        return values
+
+
+def _positive_fields(data: Observation) -> list[bool]:
+    """Those that their family refuses once they are negative."""
+
+    def refused(family: Family, f: int) -> bool:
+        flipped = np.where(np.arange(len(family.fields)) == f, -1.0, 1.0)
+        return not family.of(*flipped).valid
+
+    return [refused(family, f) for family in data for f in range(len(family.fields))]
+
+
+def _best(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Emulator:
+    """On these draws. A low degree is quicker, and is taken if it leaves little to gain."""
+    (count, size), data = theta.shape, model.compute(theta, demand.runs)
+    top = max(d for d in range(_HIGHEST_DEGREE) if math.comb(size + d, d) <= count / 2)
+    degrees = sorted({min(1, top), min(2, top), *range(top, 2, -1 - top // 6)})
+    scales = np.unique([np.zeros(size, bool), (theta > 0).all(axis=0)], axis=0)
+    tried: list[Emulator] = []
+    for degree, logged in product(degrees, scales):
+        fit = Fit(theta, weights / weights.sum(), degree, logged)
+        tried.append(Emulator(model, fit).measure(demand, data))
+        if tried[-1].misfit < demand.misfit / 10:
+            break
+    return min(tried, key=lambda one: one.misfit)
+
+
+def _emulator(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Model:
+    """On ever more draws, until a polynomial fits or plainly never will."""
+    # A solver can afford more draws than a simulator.
+    count, before = demand.fewest * (2 if model.smooth else 1), math.inf
+    while model.costly and count <= demand.most:
+        found = _best(model, theta[:count], weights[:count], demand)
+        if found.misfit <= demand.misfit:
+            if found.holds_at(theta[count : demand.checks], weights[count : demand.checks], demand):
+                return found
+            count *= 2
+            continue
+        progress = min(found.misfit / before, 1.0)
+        hopeless = found.misfit * progress ** (2 * math.log2(demand.most / count)) > demand.misfit
+        if (hopeless and count > 128) or found.misfit == math.inf or Control.current().expired:
+            break
+        count, before = 2 * count, found.misfit
+    return model
+
+
+def emulated(study: Study, demand: Demand, rng: np.random.Generator) -> Study:
+    """The study with its costly models emulated at these runs, as far as they can be."""
+    from scipy.stats import qmc
+
+    model, prior = study.likelihood, study.prior
+    if not model.costly or prior.are((Discrete, Guess)).all():
+        return study
+    # Draws from a widened prior hold the polynomial down in the tails.
+    size = len(prior.names)
+    wider = 1 + 1 / math.sqrt(size)
+    normals = ndtri(qmc.Sobol(size, rng=rng).random(demand.most).clip(1e-9, 1 - 1e-9))
+    reach = REACH * np.linspace(1, 0.98, size)  # so that no two parameters are ever equal
+    normals = np.clip(wider * normals, -reach, reach)
+    theta = prior.values(prior.latent(ndtr(normals)))
+    logs = -0.5 * (1 - wider**-2) * (normals**2).sum(axis=1)
+    weights, study = np.exp(logs - logs.max()), copy.copy(study)
+    if isinstance(model, RivalModels):
+        study.likelihood = model = copy.copy(model)
+        model.models = {
+            name: _emulator(own, theta[:, columns], weights, demand)
+            for (name, own), columns in zip(model.models.items(), model.columns, strict=True)
+        }
+        model.cost = sum(own.cost for own in model.models.values())
+    else:
+        study.likelihood = _emulator(model, theta, weights, demand)
+    return study
+
+
+def misfit(model: Model) -> float | None:
+    """None if nothing in the model is emulated."""
+    parts = model.models.values() if isinstance(model, RivalModels) else [model]
+    return max((own.misfit for own in parts if isinstance(own, Emulator)), default=None)

@@ -1,0 +1,62 @@
+"""What is known of all the unknown parameters together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lindley.numerics.arrays import Array, library
+from lindley.priors import marginals as m
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Parameters theta (..., p) are a function of coordinates z (..., p).
+
+    The coordinates are standard normal where `standard`, and otherwise on about that scale.
+    """
+
+    names: tuple[str, ...]
+    parts: tuple[m.Marginal, ...]
+
+    def _split(self, array: Array) -> Iterator[tuple[m.Marginal, Array]]:
+        start = 0
+        for part in self.parts:
+            yield part, array[..., start : start + part.size]
+            start += part.size
+
+    def values(self, z: Array) -> Array:
+        return library(z).concatenate([part.values(own) for part, own in self._split(z)], axis=-1)
+
+    def latent(self, uniforms: np.ndarray) -> np.ndarray:
+        """Draws of z, one for each row of uniforms."""
+        return np.concatenate([part.latent(own) for part, own in self._split(uniforms)], axis=-1)
+
+    def log_density(self, z: Array) -> Array:
+        return sum(part.log_density(own) for part, own in self._split(z))
+
+    def nodes(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [rule for part in self.parts for rule in part.nodes(count)]
+
+    def stretch(self, z: np.ndarray) -> np.ndarray:
+        """d theta / d z, (draws, p, p). Its columns are zero for discrete parameters."""
+        steps = 1e-5 * np.diag(~self.are(m.Discrete))
+        change = self.values(z[:, None] + steps) - self.values(z[:, None] - steps)
+        return change.transpose(0, 2, 1) / 2e-5
+
+    def are(self, kind: type | tuple[type, ...]) -> np.ndarray:
+        """For each parameter, whether its prior is of this kind."""
+        return np.array([own for part in self.parts for own in part.are(kind)])
+
+    @property
+    def standard(self) -> bool:
+        return all(part.standard for part in self.parts)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.concatenate([part.mean for part in self.parts])
+
+    @property
+    def sds(self) -> np.ndarray:
+        """Infinite for a guess, and for a prior that has no variance."""
+        return np.concatenate([part.sds for part in self.parts])

@@ -1,0 +1,1 @@
+"""The designs that are allowed, and how a design may move among them."""

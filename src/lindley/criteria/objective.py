@@ -8,12 +8,21 @@ import jax
 import numpy as np
 
 from lindley.models.model import Model
-from lindley.numerics.arrays import Array, compiled
+from lindley.numerics.arrays import Array, compiled, padded
 
 
 def static(default: Any = None) -> Any:
     """A field of a kernel that is compiled in, rather than passed as an array."""
     return field(default=default, metadata={"static": True})
+
+
+def padded_size(runs: int) -> int:
+    """The next of 4, 6, 8, 12, 16, 20, 24, 28, 32, 40, ...: from 16 on, four sizes a doubling.
+
+    Designs of nearly the same size then share compiled code, and waste little on padding.
+    """
+    step = 2 if 4 < runs <= 8 else max(4, 2 ** (int(runs).bit_length() - 3))
+    return -(-runs // step) * step
 
 
 def log_level(score: Array) -> tuple[Array, Array]:
@@ -35,16 +44,31 @@ class Kernel:
         jax.tree_util.register_dataclass(cls, passed, compiled)
 
     def padded(self, runs: int) -> int:
-        """The number of rows for which a design of so many runs is compiled."""
+        """The number of rows for which a design of so many runs is compiled.
+
+        A kernel that heeds `counts` can return `padded_size(runs)`.
+        """
         return runs
 
     def score(self, design: Array, counts: Array) -> Array:
-        """Each run is made `counts` times: once, or never if it is padding."""
+        """Run i is made counts[i] times: once, never if it is padding, or by its weight."""
         raise NotImplementedError
 
     def replaced(self, design: Array, counts: Array, i: Array, options: Array) -> Array:
         """The score with run i replaced by each of the options."""
         return jax.lax.map(lambda option: self.score(design.at[i].set(option), counts), options)
+
+    def value_and_gradient(self, design: np.ndarray, counts: np.ndarray) -> tuple[Array, Array]:
+        """`score` and its gradient by the design. Override it to do without compilation."""
+        evaluate = compiled(_value_and_gradient, len(self.theta))
+        return evaluate(self, self.table(design), design, counts)
+
+    def replacements(
+        self, design: np.ndarray, counts: np.ndarray, i: int, options: np.ndarray
+    ) -> Array:
+        """`replaced`, compiled. Override it likewise."""
+        table = self.table(np.concatenate([design, options]))
+        return compiled(_replaced, len(self.theta))(self, table, design, counts, i, options)
 
     def table(self, runs: np.ndarray) -> Any:
         """What a costly model can work out before a design of these runs is scored."""
@@ -82,25 +106,31 @@ class Objective:
     effort: float = 2.0  # the seconds of search that it deserves
     noise: float = 1e-9  # changes of level below this mean nothing
     trusted: bool = True  # it ranks designs as the criterion does
+    counts: np.ndarray | None = None  # the weight of each run, in an approximate design
 
     def sketch(self, index: int) -> "Objective":
         """A cheap version. Each index has other draws, so that starts do not share an error."""
         return Objective([jax.device_put(self.sketcher(index))]) if self.sketcher else self
 
+    def _padded(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The design with its last run repeated, and counts that are zero for the repeats."""
+        counts = np.zeros(self.kernels[0].padded(len(design)))
+        counts[: len(design)] = 1 if self.counts is None else self.counts
+        return padded(design, len(counts)), counts
+
     def score(self, design: np.ndarray) -> tuple[float, np.ndarray]:
         """The value in the criterion's own units, and its gradient."""
-        evaluate = compiled(_value_and_gradient, len(self.kernels[0].theta))
-        parts = [
-            evaluate(kernel, kernel.table(design), design, np.ones(len(design)))
-            for kernel in self.kernels
-        ]
+        runs, counts = self._padded(design)
+        parts = [kernel.value_and_gradient(runs, counts) for kernel in self.kernels]
         value = sum(float(value) for value, _ in parts) / len(parts)
         if not np.isfinite(value):
             for kernel in self.kernels:
                 kernel.model(
                     np.asarray(kernel.theta), design
                 )  # names the cause, if it is the model
-        return value, np.mean([np.asarray(gradient) for _, gradient in parts], axis=0)
+        return value, np.mean([np.asarray(gradient) for _, gradient in parts], axis=0)[
+            : len(design)
+        ]
 
     def value_and_gradient(self, design: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self.score(design)
@@ -115,13 +145,9 @@ class Objective:
 
     def scores(self, design: np.ndarray, i: int, options: np.ndarray) -> np.ndarray:
         """In the criterion's own units, with run i replaced by each of the options."""
-        runs = np.concatenate([design, options])
-        replaced = compiled(_replaced, len(self.kernels[0].theta))
-        scores = [
-            np.asarray(replaced(k, k.table(runs), design, np.ones(len(design)), i, options))
-            for k in self.kernels
-        ]
-        return np.mean(scores, axis=0)
+        runs, counts = self._padded(design)
+        scores = [kernel.replacements(runs, counts, i, options) for kernel in self.kernels]
+        return np.mean([np.asarray(one) for one in scores], axis=0)
 
     def replaced(self, design: np.ndarray, i: int, options: np.ndarray) -> np.ndarray:
         return np.nan_to_num(self.kernels[0].level(self.scores(design, i, options))[0], nan=-np.inf)

@@ -96,7 +96,7 @@ def _polished(
     padded = points[np.arange(-(-count // 16) * 16) % count]
     for _ in range(20):
         shares = np.pad(weigher.mass * weights, (0, len(padded) - count))
-        objective, before = Objective([replace(weigher.kernel, shares=shares)]), level
+        objective, before = Objective([weigher.kernel], counts=shares), level
         padded, level, _ = polish(objective, space, padded, weigher.control, 30, tolerance**2)
         if not level > before + 10 * tolerance**2:
             break

@@ -10,7 +10,7 @@ import numpy as np
 
 from lindley.criteria.fisher.measures import Determinant, Measure, Variance
 from lindley.criteria.fisher.rows import information_rows, rows_by_chunk
-from lindley.criteria.objective import Kernel, Objective, static
+from lindley.criteria.objective import Kernel, Objective, padded_size, static
 from lindley.models.model import Model
 from lindley.numerics.arrays import Array
 
@@ -30,7 +30,9 @@ class Information(Kernel):
     offset: Array  # (draws,): undoes the effect of the coordinates on the measure
     zero: Array = 0.0  # what stands for a factor at zero
     power: Array = 4096.0
-    shares: Array = None  # the weight of each run, in an approximate design
+
+    def padded(self, runs: int) -> int:
+        return padded_size(runs)
 
     def _rows(self, runs: Array) -> Array:
         rows = information_rows(
@@ -45,8 +47,8 @@ class Information(Kernel):
     def _turned(self, rows: Array) -> Array:
         return (rows.reshape(len(rows), -1, rows.shape[-1]) @ self.basis).reshape(rows.shape)
 
-    def matrix(self, rows: Array, shares: Array = None) -> Array:
-        weighted = rows if shares is None else rows * shares[:, None, None]
+    def matrix(self, rows: Array, counts: Array) -> Array:
+        weighted = rows * counts[:, None, None]
         flat = (len(rows), -1, rows.shape[-1])
         return self.base + weighted.reshape(flat).mT @ rows.reshape(flat)
 
@@ -58,9 +60,9 @@ class Information(Kernel):
     def score(self, design: Array, counts: Array) -> Array:
         rows = self._rows(design)
         fixed = jax.lax.stop_gradient(rows)
-        value, slope = self.of_matrix(self.matrix(fixed, self.shares))
+        value, slope = self.of_matrix(self.matrix(fixed, counts))
         # Zero, but with the score's gradient: cheaper than differentiating the factorisation.
-        moved = rows - fixed if self.shares is None else (rows - fixed) * self.shares[:, None, None]
+        moved = (rows - fixed) * counts[:, None, None]
         return (
             value
             + 2
@@ -71,7 +73,7 @@ class Information(Kernel):
 
     def replaced(self, design: Array, counts: Array, i: Array, options: Array) -> Array:
         rows, runs = self._rows(jnp.concatenate([design, options])), len(design)
-        others = self.matrix(rows[:, :runs], jnp.arange(runs) != i)
+        others = self.matrix(rows[:, :runs], counts * (jnp.arange(runs) != i))
         values = self.measure.added(others, self.focus, self.power, rows[:, runs:])
         return self.weights @ (values + self.offset[:, None])
 

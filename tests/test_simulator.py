@@ -42,7 +42,7 @@ def halved(x, theta):
     ],
 )
 def test_the_kind_of_function_is_detected(model, compiled):
-    assert ly.Study(X, THETA, model).likelihood.smooth == compiled
+    assert ly.Study(X, THETA, model).likelihood.differentiable == compiled
 
 
 def test_design_calls_once_for_each_draw_and_run():

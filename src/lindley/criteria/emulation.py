@@ -10,11 +10,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lindley.criteria.criterion import Criterion
+from lindley.criteria.fisher.rows import Directions, NoDerivative, root
 from lindley.estimators.estimate import Estimate
 from lindley.models.simulator.emulator import Demand, emulated, misfit
+from lindley.priors.marginals import Guess
 
 Kind = TypeVar("Kind", bound=Criterion)
 _MISFIT = 0.03
+_SEARCH_MISFIT = 0.1
 _EFFECT = 0.1  # of a misfit on a value: twice the most seen in trials against exact gains
 
 
@@ -32,7 +35,7 @@ def for_scoring(criterion: Kind, whole: np.ndarray) -> Kind:
     runs, counts = np.unique(whole, axis=0, return_counts=True)
     allowed = min(_MISFIT, (criterion.settings.accuracy or 1) / _EFFECT / 3)
     # A simulator's calls are dear, and a score that only ranks designs needs no check.
-    checks = 1024 if criterion.model.smooth or criterion.settings.accuracy else 512
+    checks = 1024 if criterion.model.differentiable or criterion.settings.accuracy else 512
     demand = Demand(runs, counts, allowed, checks=checks * (criterion.settings.patience == 1))
     return on_fit(criterion, demand, "score emulator")
 
@@ -84,3 +87,31 @@ def sharpening(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
         return min(direct, sharp, key=lambda estimate: estimate.error)
 
     return assessed
+
+
+def for_search(criterion: Kind, pool: np.ndarray, runs: int) -> Kind:
+    """Checked on a few runs of the pool only, since the design is scored on another fit."""
+    fisher = criterion.takes_weights  # as only functions of the information do
+    # A fit says nothing of slopes at a guess, and under I would be needed all over the region.
+    guessed = criterion.study.local or criterion.prior.are(Guess).any()
+    if not criterion.model.slow or guessed or criterion.over_region:
+        return criterion
+    some = np.vstack([criterion.study.done[:4], pool[:8]])
+    counts = np.full(len(some), (runs + len(criterion.study.done)) / len(some))
+    for allowed in (_SEARCH_MISFIT, _SEARCH_MISFIT / 30):
+        own = on_fit(criterion, Demand(some, counts, allowed, 32, 256), "search emulator")
+        if not fisher or misfit(own.model) is None or _as_informative(own, criterion, pool):
+            return own
+    return criterion
+
+
+def _as_informative(fitted: Criterion, criterion: Criterion, pool: np.ndarray) -> bool:
+    """Fisher information counts a parameter however little it moves the responses."""
+    theta, some = criterion.atoms(8, "probe").theta[:8], pool[: 8 + 2 * len(criterion.prior.names)]
+    try:
+        true, rough = (root(one.model, theta, some) for one in (criterion, fitted))
+    except NoDerivative:
+        return False
+    split = Directions.of(true, criterion.model.precision)
+    ratios = np.linalg.svd(rough @ split.basis, compute_uv=False)
+    return bool(abs(ratios - 1).max(axis=1).mean() < 0.02)

@@ -12,12 +12,13 @@ from lindley.errors import InputError
 from lindley.factors import Factor, Range, decode, describe, settings
 from lindley.formulas.formula import Formula
 from lindley.models.observation import Observation
-from lindley.numerics.arrays import Array, in_tiles
+from lindley.numerics.arrays import Array, in_tiles, power_of_two
 from lindley.numerics.derivatives import safeguard
 from lindley.numerics.programs import Program, dependence
 
 # The only shapes (draws, runs) for which predictions are compiled.
 _TALL, USUAL_TILE, _WIDE = (4096, 1), (512, 16), (8, 1024)
+CACHED_PAIRS = 2**15  # of a draw and a run, whose arrays stay in the processor's cache
 
 
 class _Form:
@@ -43,7 +44,8 @@ class Model:
     reads: set[str]  # the names on which the responses may depend
     cost = 2e-8  # rough seconds for one draw at one run; searches plan their effort by it
     precision = 1e-13  # the relative size of noise in `slopes`
-    smooth = True  # it has derivatives with respect to the factors
+    differentiable = True  # it has derivatives with respect to the factors
+    traceable = True  # `predict` is plain arithmetic, which compiles quickly and needs no table
 
     def __init__(
         self, factors: Mapping[str, Factor], unknown: Iterable[str], known: Mapping[str, float]
@@ -77,10 +79,18 @@ class Model:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self.key == other.key
 
+    def batch_size(self, runs: int) -> int:
+        """How many draws are best computed at once, at so many runs."""
+        return max(power_of_two(CACHED_PAIRS / max(runs, 1)), 512)
+
+    @property
+    def smooth(self) -> bool:
+        return self.differentiable
+
     @property
     def slow(self) -> bool:
         """Whether each value takes a call to a simulator."""
-        return not self.smooth and self.cost > 1e-4
+        return not self.differentiable and self.cost > 1e-4
 
     @property
     def seconds(self) -> float:
@@ -125,7 +135,7 @@ class Model:
     @cached_property
     def has_steps(self) -> bool:
         """Whether the responses may jump or bend sharply as a factor moves."""
-        return self.smooth and self._program.has_steps(
+        return self.differentiable and self._program.has_steps(
             len(self.unknown)
             + np.flatnonzero([isinstance(factor, Range) for factor in self.factors.values()])
         )
@@ -176,7 +186,7 @@ class Model:
 
     def prepare(self, theta: np.ndarray, run: np.ndarray) -> None:
         """Compile now all that `compute` could need, and not in the middle of a measurement."""
-        for draws, runs in (_TALL, USUAL_TILE, _WIDE) if self.smooth else ():
+        for draws, runs in (_TALL, USUAL_TILE, _WIDE) if self.differentiable else ():
             self.compute(np.tile(theta, (min(draws, 32), 1)), np.tile(run, (runs, 1)))
 
     def attempt(self, theta: np.ndarray, runs: np.ndarray) -> Observation:

@@ -49,9 +49,10 @@ class RivalModels(Model):
             )
         self.responses = first.responses
         self.cost = sum(own.cost for own in models.values())
-        self.smooth = all(own.smooth for own in models.values())
+        self.differentiable = all(own.differentiable for own in models.values())
+        self.traceable = all(own.traceable for own in models.values())
         self.precision = max(own.precision for own in models.values())
-        if not self.smooth:  # it cannot be traced, so nothing can be ruled out
+        if not self.differentiable:  # it cannot be traced, so nothing can be ruled out
             self.varies = jax.tree.map(lambda _: True, first.varies)
         self.key = (self.unknown, *(own.key for own in models.values()))
         return self
@@ -72,6 +73,9 @@ class RivalModels(Model):
     @property
     def seconds(self) -> float:
         return sum(own.seconds for own in self.models.values())
+
+    def batch_size(self, runs: int) -> int:
+        return max(own.batch_size(runs) for own in self.models.values())
 
     @cached_property
     def has_steps(self) -> bool:

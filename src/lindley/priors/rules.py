@@ -107,3 +107,15 @@ def gauss_atoms(prior: Prior, nodes: int) -> Atoms:
 def is_finite(prior: Prior) -> bool:
     """Whether `gauss_atoms` is the prior itself."""
     return prior.standard and bool(prior.are((Discrete, Guess)).all())
+
+
+def gauss_rule(prior: Prior, nodes: int, most: float) -> Atoms | None:
+    """The product Gauss rule, if the prior has one with at most so many atoms. Otherwise draw."""
+    return (
+        gauss_atoms(prior, nodes) if prior.standard and gauss_size(prior, nodes) <= most else None
+    )
+
+
+def finite_atoms(prior: Prior, most: float) -> Atoms | None:
+    """The prior itself, if it is finite with at most so many atoms."""
+    return gauss_rule(prior, 2, most) if is_finite(prior) else None

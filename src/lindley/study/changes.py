@@ -42,8 +42,16 @@ class Noisier(Model):
     def __init__(self, model: Model, ratio: float) -> None:
         super().__init__(model.factors, model.unknown, model.known)
         self.model, self.ratio, self.key = model, ratio, (model, ratio)
-        shared = ("responses", "quantities", "cost", "precision", "smooth", "varies", "has_steps")
-        vars(self).update({name: getattr(model, name) for name in shared})
+        shared = (
+            "responses",
+            "quantities",
+            "cost",
+            "precision",
+            "differentiable",
+            "varies",
+            "has_steps",
+        )
+        vars(self).update({name: getattr(model, name) for name in (*shared, "traceable")})
 
     @property
     def numbers(self) -> Model:
@@ -73,6 +81,9 @@ class Noisier(Model):
 
     def attempt(self, theta: np.ndarray, runs: np.ndarray) -> Observation:
         return self._louder(self.model.attempt(theta, runs))
+
+    def batch_size(self, runs: int) -> int:
+        return self.model.batch_size(runs)
 
     def landmarks(self, theta: np.ndarray, run: np.ndarray) -> np.ndarray:
         return self.model.landmarks(theta, run)

@@ -29,6 +29,7 @@ _TABLE_FLOATS, _TABLE_SOLVES = 2**14, 256  # the most for each draw
 
 class OdeModel(Model):
     table: Table | None = None
+    traceable = False
     has_steps = False  # between doses
 
     def define(self, given: Any, prior: Prior, kind: Any, *definition: Any) -> "OdeModel":
@@ -142,6 +143,10 @@ class OdeModel(Model):
     def compute(self, theta: np.ndarray, runs: np.ndarray) -> Observation:
         states, _ = self.solution.compute(theta, runs, self.observed)
         return self._respond(theta, runs, states[:, :, 0])
+
+    def batch_size(self, runs: int) -> int:
+        """Solving takes far longer than a pass over memory, so the cache does not matter."""
+        return 64 * super().batch_size(runs)
 
     def breaks(self, theta: np.ndarray, run: np.ndarray) -> np.ndarray:
         """The times at which one solve stops and starts again."""

@@ -51,7 +51,7 @@ class Table(NamedTuple):
 class BlackBox(Model):
     """Subclasses give `values`."""
 
-    smooth = False
+    differentiable = traceable = False
     table: Table | None = None
     nudges: Nudges
     tree: Any  # the structure of the data

@@ -132,7 +132,7 @@ class Emulator(BlackBox):
 
     def holds_at(self, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> bool:
         """Whether the misfit is as small on new draws. A simulator tries each at one run only."""
-        turns = 1 if self.model.smooth else len(demand.runs)
+        turns = 1 if self.model.differentiable else len(demand.runs)
         total = 0.0
         for k in range(min(turns, len(theta))):
             some, runs = theta[k::turns], demand.runs[k::turns]
@@ -189,7 +189,7 @@ def _best(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) 
 def _emulator(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Model:
     """On ever more draws, until a polynomial fits or plainly never will."""
     # A solver can afford more draws than a simulator.
-    count, before = demand.fewest * (2 if model.smooth else 1), math.inf
+    count, before = demand.fewest * (2 if model.differentiable else 1), math.inf
     while model.costly and count <= demand.most:
         found = _best(model, theta[:count], weights[:count], demand)
         if found.misfit <= demand.misfit:

@@ -97,6 +97,10 @@ class Simulator(BlackBox):
         self.check(self.data(values[~stray]), theta[~stray], runs)
         return values
 
+    def batch_size(self, runs: int) -> int:
+        """All there are, so that the calls can be shared among workers."""
+        return 2**30
+
     @property
     def seconds(self) -> float:
         return self.calls.seconds

@@ -22,31 +22,18 @@ _in_charge: ContextVar["Control | None"] = ContextVar("control", default=None)
 
 @dataclass
 class _Stop:
-    deadline: float
+    deadline: float = math.inf
     interrupted: bool = False
     mishap: str = ""  # what stopped the work, if the user did not
     cutoff: float = math.inf  # the end of the grace
 
 
-def _deadline(time_limit: float | None) -> float:
-    if time_limit is not None and not (isinstance(time_limit, Real) and float(time_limit) > 0):
-        raise InputError(f"The time limit must be a positive number of seconds, not {time_limit}.")
-    return math.inf if time_limit is None else time.time() + time_limit
-
-
 class Control:
     """Loops that have a best so far poll `expired`. Work that has none calls `check`."""
 
-    def __init__(self, time_limit: float | None = None, progress: Progress | None = None) -> None:
-        self.progress = progress
+    def __init__(self, stop: _Stop | None = None, progress: Progress | None = None) -> None:
+        self.stop, self.progress = stop or _Stop(), progress
         self.mapper: Mapper = map
-        self.stop = _Stop(_deadline(time_limit))
-
-    def within(self, time_limit: float | None, progress: Progress | None) -> "Control":
-        """For work that is part of this. It shares the stop, unless it has a limit of its own."""
-        inner = Control(time_limit, progress or self.progress)
-        inner.stop = self.stop if time_limit is None else inner.stop
-        return inner
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker keeps the deadline, but has no progress bar and no workers of its own."""
@@ -86,30 +73,41 @@ class Control:
         """Results in order. Tasks are independent, and can be pickled."""
         return self.mapper(task, items)
 
-    @contextmanager
-    def in_charge(self) -> Iterator[None]:
-        token = _in_charge.set(self)
-        try:
-            yield
-        finally:
-            _in_charge.reset(token)
 
-    @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """Ctrl-C acts as the time limit; a second one stops at once."""
-        previous = signal.getsignal(signal.SIGINT)
-        # A handler that a host set from C is None here, and Python could not put it back.
-        if previous is None or threading.current_thread() is not threading.main_thread():
-            yield
-            return
+@contextmanager
+def controlled(time_limit: float | None, progress: Progress | None = None) -> Iterator[Control]:
+    """Put a control in charge. Work within other work stops with it, unless it has a limit."""
+    outer = Control.current()
+    if time_limit is None:
+        stop = outer.stop
+    elif isinstance(time_limit, Real) and float(time_limit) > 0:
+        stop = _Stop(time.time() + time_limit)
+    else:
+        raise InputError(f"The time limit must be a positive number of seconds, not {time_limit}.")
+    token = _in_charge.set(control := Control(stop, progress or outer.progress))
+    try:
+        with _interruptible(stop):
+            yield control
+    finally:
+        _in_charge.reset(token)
 
-        def stop(*_: object) -> None:
-            if self.stop.interrupted:
-                raise KeyboardInterrupt
-            self.stop.interrupted = True
 
-        signal.signal(signal.SIGINT, stop)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
+@contextmanager
+def _interruptible(stop: _Stop) -> Iterator[None]:
+    """Ctrl-C acts as the time limit; a second one stops at once."""
+    previous = signal.getsignal(signal.SIGINT)
+    # A handler that a host set from C is None here, and Python could not put it back.
+    if previous is None or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: object) -> None:
+        if stop.interrupted:
+            raise KeyboardInterrupt
+        stop.interrupted = True
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)

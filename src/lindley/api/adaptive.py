@@ -31,7 +31,7 @@ from lindley.study.study import Study
 from lindley.study.survey import surveyed
 
 _RECENT = 24  # the latest runs are always among the options, being the best found so far
-_IMAGINED = 8  # sets of results for the existing runs, over which the next run's worth is averaged
+_SIMULATED = 8  # sets of results for the existing runs, over which a run's gain is averaged
 
 
 class Adaptive:
@@ -91,7 +91,7 @@ class Adaptive:
             return
         theta, weights = self._particles(strata)
         old = cache(lambda: Likelihood(model, history.runs, history.values))
-        for truth in theta[resample(weights, _IMAGINED, rng)]:
+        for truth in theta[resample(weights, _SIMULATED, rng)]:
             values = [f.quantile(rng.random(len(runs)))[0] for f in model(truth[None], runs)]
             new = Likelihood(model, runs, np.column_stack(values))
             yield [stratum.absorb(old, new, 8, rng) for stratum in strata]

@@ -8,23 +8,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lindley.api.scoring import (
-    allowed_runs,
-    beside_even,
-    check_windows,
-    contrast,
-    scored,
-    scored_if_time,
-    with_bound,
-    with_windows,
-)
+from lindley.api.checks import beside_even
+from lindley.api.scoring import check_windows, scored, scored_if_time, with_bound, with_windows
 from lindley.api.session import Options, posed, working
 from lindley.api.ties import untied, untied_weights
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
-from lindley.criteria.fisher.criteria import FisherGain
 from lindley.errors import InputError, NoAnswer, OutOfTime
-from lindley.results.design import Design
+from lindley.results.design import Contrast, Design
+from lindley.results.pool import allowed_runs
 from lindley.search.approximate import apportion, best_weights, fresh_bound
 from lindley.search.exact import optimise, spend
 from lindley.search.weights import Weighted
@@ -56,7 +48,7 @@ def design(
         study = posed(study, runs=runs, criterion=criterion, targets=targets, local=local)
         scorer = criterion_for(surveyed(study), settings)
         check_windows(scorer, windows, bool(approximate))
-        if tiebreak and not isinstance(scorer, FisherGain):
+        if tiebreak and not scorer.often_singular:
             raise InputError("A tiebreak goes with the criterion fisher. Remove it.")
         pool = allowed_runs(scorer)
         with suppress(OutOfTime):
@@ -81,7 +73,7 @@ def _exact(criterion: Criterion, pool: np.ndarray, tiebreak: Any) -> Design:
         evens = even_designs(study.space, len(optima.best), pool)
     result = None
     with suppress(OutOfTime):
-        if isinstance(criterion, FisherGain) and not control.expired:
+        if criterion.often_singular and not control.expired:
             result = untied(criterion, pool, optima, tiebreak)
     result = result or scored_if_time(criterion, optima.best)
     with suppress(OutOfTime):
@@ -100,7 +92,8 @@ def _no_worse_than_even(
     # The score that chose this design would flatter it.
     fresh = type(criterion)(criterion.study, replace(criterion.settings.apart(), patience=1))
     even = replace(scored(fresh, evens[result.even_scale]), seed=result.seed)
-    return replace(even, even=contrast(criterion, even, even), even_scale=result.even_scale)
+    level = Contrast.of(criterion, even.estimate, even.estimate)
+    return replace(even, even=level, even_scale=result.even_scale)
 
 
 def _weighted(
@@ -120,20 +113,16 @@ def _weighted(
     found, proved = (best_weights if smooth else zoomed_weights)(relaxed, pool, efficiency)
     bound = fresh_bound(relaxed, pool, found, proved) if smooth else proved
     with suppress(OutOfTime):
-        if isinstance(criterion, FisherGain) and smooth:
-            both = untied_weights(criterion, pool, found, tiebreak), found
-            values = (criterion.assess(one.points, one.weights).value for one in both)
-            bound, found = bound and bound * min(criterion.efficiency(*values) or 0, 1), both[0]
-    result = scored_if_time(relaxed, found.points, found.weights)
-    if not smooth:
-        result.notes.append("For a simulator, the bound holds among the runs that were tried.")
+        if criterion.often_singular and smooth:
+            tied, found = found, untied_weights(criterion, pool, found, tiebreak)
+            values = (relaxed.assess(one.points, one.weights).value for one in (found, tied))
+            bound = bound and bound * min(criterion.efficiency(*values) or 0, 1)
+    notes = [] if smooth else ["For a simulator, the bound holds among the runs that were tried."]
     if study.space.coupled:
-        result.notes.append(
-            f"Only whole runs can keep to {study.space.joint_limits}; weights do not."
-        )
-    result = replace(
-        result, criterion=criterion.name, label=criterion.label, efficiency_bound=bound
-    )
+        notes.append(f"Only whole runs can keep to {study.space.joint_limits}; weights do not.")
+    result = scored_if_time(relaxed, found.points, found.weights)
+    named = replace(result, criterion=criterion.name, label=criterion.label)
+    result = replace(named, efficiency_bound=bound, notes=notes)
     with suppress(OutOfTime):
         if study.runs:
             rounded = scored(criterion, _whole_runs(criterion, found, study.runs, pool))

@@ -7,18 +7,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lindley.api.scoring import (
-    contrast,
-    scored,
-    with_bound,
-    with_windows,
-)
+from lindley.api.reporting import write_report
+from lindley.api.scoring import scored, with_bound, with_windows
 from lindley.api.session import Options, posed, working
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
 from lindley.errors import InputError
 from lindley.results.comparison import Comparison
-from lindley.results.design import Design
+from lindley.results.design import Contrast, Design
 from lindley.search.approximate import apportion
 from lindley.space.space import read_runs
 from lindley.study.study import MAX_RUNS, Study
@@ -71,11 +67,13 @@ def compare(
                 "Some of these designs have weights and some do not, so their values are on "
                 "different scales. Give them all a `weight` column, or none."
             )
-        best = max(results, key=lambda result: result.value)
-        return Comparison(names, results, [contrast(scorer, result, best) for result in results])
+        best = max(results, key=lambda result: result.value).estimate
+        contrasts = [Contrast.of(scorer, result.estimate, best) for result in results]
+        return Comparison(names, results, contrasts, reporter=write_report)
 
 
 def _given(criterion: Criterion, design: Any) -> Design:
+    """A user's table, with any `weight` or `replicates` column, checked and scored."""
     study = criterion.study
     source = design.table if isinstance(design, Design) else design
     runs, columns = read_runs(study.factors, source, optional=("weight", "replicates"))

@@ -5,7 +5,8 @@ from numbers import Integral
 
 import numpy as np
 
-from lindley.control import Control, Progress
+from lindley.api.reporting import write_report
+from lindley.control import Control, Progress, controlled
 from lindley.errors import InputError
 from lindley.files.sheets import Source
 from lindley.numerics.threads import single_threaded
@@ -60,8 +61,7 @@ def select(
     At the `time_limit`, in seconds, or on Ctrl-C, the best so far is returned with its gap.
     """
     size, seed = _whole("size", size, 1), _whole("seed", seed, 0)
-    control = Control(time_limit, progress)
-    with single_threaded(), control.interruptible():
+    with single_threaded(), controlled(time_limit, progress) as control:
         network = _network(covariance, sites, kernel, readings, control)
         inside = find(network.names, required, "required")
         outside = find(network.names, forbidden, "forbidden")
@@ -76,6 +76,7 @@ def select(
     references += _LINX if found.nodes or found.bound == "linx" else []
     references += _FACTORISATION if found.nodes or "factorisation" in found.bound else []
     return Selection(
+        reporter=write_report,
         names=network.names,
         coordinates=network.coordinates,
         variances=network.covariance.variances,

@@ -6,16 +6,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from lindley.api.scoring import allowed_runs
+from lindley.api.reporting import write_report
 from lindley.api.session import Options, working
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.fisher.rows import is_constant
+from lindley.effort.reports import MULTISTART_GRADIENTS, SENSITIVITY_EFFORT, SINGLE_START_SECONDS
 from lindley.errors import InputError, LindleyError, OutOfTime, suggest
 from lindley.factors import is_number
 from lindley.models.families import Normal
 from lindley.priors.marginals import GUESS_STEP, Discrete, Guess
 from lindley.results.design import Design
+from lindley.results.pool import allowed_runs
 from lindley.results.sensitivity import Scenario, Sensitivity
 from lindley.search.approximate import best_weights
 from lindley.search.exact import objective_near, optimise
@@ -26,7 +28,7 @@ from lindley.study.changes import has_noise, with_more_noise, with_prior_moved
 from lindley.study.study import Study
 from lindley.study.survey import surveyed
 
-_EFFORT = 0.1  # the search starts from the design itself, which is seldom far from the best
+_RIVAL_EFFICIENCY = 0.998  # proved of the best weights: finer than a report prints
 
 
 def sensitivity(
@@ -55,7 +57,7 @@ def sensitivity(
     for name in names:
         if name not in known:
             raise InputError(f"'{name}' is not an unknown parameter. {suggest(name, known)}")
-    chosen: dict[str, Any] = {"seed": design.seed, "effort": _EFFORT, **options}
+    chosen: dict[str, Any] = {"seed": design.seed, "effort": SENSITIVITY_EFFORT, **options}
     with working(**chosen) as settings:
         stated = criterion_for(design.study, settings)
         scenarios, notes = [], []
@@ -68,8 +70,7 @@ def sensitivity(
                 scenarios.append(Scenario(change, design.value, design.error, design.value, 1, 0))
                 continue
             try:
-                changed = criterion_for(surveyed(study), settings)
-                scenario = _scenario(change, changed, design, allowed_runs(changed))
+                scenario = _scenario(change, criterion_for(surveyed(study), settings), design)
             except OutOfTime:
                 pass
             except LindleyError as error:  # a wider prior can reach values that the model forbids
@@ -79,7 +80,7 @@ def sensitivity(
                 notes.append("Stopped early, so some changes were not tried.")
                 break
             scenarios.append(scenario)
-        return Sensitivity(design, scenarios, notes, settings.seed)
+        return Sensitivity(design, scenarios, notes, settings.seed, reporter=write_report)
 
 
 def _changes(
@@ -87,44 +88,48 @@ def _changes(
 ) -> Iterator[tuple[str, Study | str]]:
     """Each changed study, or the reason why the change could not alter the best design."""
     study, prior, model = stated.study, stated.prior, stated.model
-    prior_free = not stated.uses_prior
+    ignores_prior = not stated.uses_prior
     chosen = np.isin(prior.names, names)
-    spread = chosen & ~prior.are((Discrete, Guess))
+    with_priors = chosen & ~prior.are((Discrete, Guess))
     guessed = chosen & prior.are(Guess)
     yield "As stated", study
-    if prior_free and is_constant(model) and (not study.goal or study.goal.columns is not None):
+    if ignores_prior and is_constant(model) and (not study.goal or study.goal.columns is not None):
         yield "", "For this model and criterion, the best design does not depend on the priors."
-    elif (spread | guessed).any():
-        if spread.any() and not study.local:
+    elif (with_priors | guessed).any():
+        if with_priors.any() and not study.local:
             yield f"Priors {wider:g} times as wide", with_prior_moved(study, names, wider, 0)
         for word, step in (("higher", shift), ("lower", -shift)):
-            moves = [f"priors {shift:g} sd"] * bool(spread.any())
+            moves = [f"priors {shift:g} sd"] * bool(with_priors.any())
             moves += [f"guesses {GUESS_STEP**shift:.3g} times"] * bool(guessed.any())
             change = f"{' and '.join(moves).capitalize()} {word}"
             yield change, with_prior_moved(study, names, 1, step)
-    if prior_free and all(isinstance(one, Normal) and not one.sd for one in model.varies):
+    if ignores_prior and all(isinstance(one, Normal) and not one.sd for one in model.varies):
         yield "", "Under this criterion, the best design does not depend on the scale of the noise."
     elif any(map(has_noise, model.varies)):
         yield f"Noise {noise:g} times as large", with_more_noise(study, noise)
 
 
-def _scenario(change: str, criterion: Criterion, design: Design, pool: np.ndarray) -> Scenario:
+def _scenario(change: str, criterion: Criterion, design: Design) -> Scenario:
+    """The design against the best found under a changed study, on the same random numbers."""
+    pool = allowed_runs(criterion)
     criterion.check_model(pool[:1024])
     if design.weights is None:
         best, own = _improved(criterion, design.runs, pool), criterion.assess(design.runs)
         rival = own if np.array_equal(best, design.runs) else criterion.assess(best)
     else:
         relaxed = criterion.relaxed(pool[:256])
-        found, _ = best_weights(relaxed, pool, 0.998)
+        found, _ = best_weights(relaxed, pool, _RIVAL_EFFICIENCY)
         own = relaxed.assess(design.runs, design.weights)
         rival = relaxed.assess(found.points, found.weights)
     if not np.isfinite(own.value):
         return Scenario(change, own.value, 0.0, rival.value, 0.0, 0.0)
     if own.value >= rival.value:
         return Scenario(change, own.value, own.error, own.value, 1.0, 0.0)
-    kept = criterion.efficiency(own.value, rival.value) or 0.0
-    low = criterion.efficiency(own.value - own.minus(rival)[1], rival.value) or 0.0
-    return Scenario(change, own.value, own.error, rival.value, kept, kept - low)
+    efficiency = criterion.efficiency(own.value, rival.value) or 0.0
+    less_one_error = criterion.efficiency(own.value - own.minus(rival)[1], rival.value) or 0.0
+    return Scenario(
+        change, own.value, own.error, rival.value, efficiency, efficiency - less_one_error
+    )
 
 
 def _improved(criterion: Criterion, runs: np.ndarray, pool: np.ndarray) -> np.ndarray:
@@ -133,10 +138,11 @@ def _improved(criterion: Criterion, runs: np.ndarray, pool: np.ndarray) -> np.nd
     start = runs if space.admits(runs) else even_design(space, len(runs), pool)
     if settings.effort < 1 and criterion.model.smooth:
         objective = objective_near(criterion, start, pool)
-        if objective.seconds(len(runs))[0] * 100 > settings.effort:
+        if objective.seconds(len(runs))[0] * MULTISTART_GRADIENTS > settings.effort:
             if objective.noise > 1e-6:  # its blocks are samples, and two will do
                 objective = replace(objective, kernels=objective.kernels[:2])
-            search = Search(objective, space, pool, len(runs), settings, 10 * settings.effort)
+            seconds = SINGLE_START_SECONDS * settings.effort
+            search = Search(objective, space, pool, len(runs), settings, seconds)
             rough = search.start((0, start, False)).design
             return polish(objective, space, rough, settings.control, 6, 1e-4)[0]
     return optimise(criterion, space, pool, len(runs), [start]).best

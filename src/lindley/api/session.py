@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from lindley.control import Control, Progress
+from lindley.control import Progress, controlled
 from lindley.errors import InputError, suggest
 from lindley.numerics.arrays import precise
 from lindley.numerics.threads import single_threaded
@@ -31,13 +31,10 @@ def working(**options: Unpack[Options]) -> Iterator[Settings]:
     for name in sorted(options.keys() - Options.__annotations__.keys()):
         raise InputError(f"There is no option '{name}'. {suggest(name, Options.__annotations__)}")
     rest: dict[str, Any] = dict(options)
-    # A verb within another, or within a command, stops when that does.
-    control = Control.current().within(rest.pop("time_limit", None), rest.pop("progress", None))
     with (
         precise(),
         single_threaded(),
-        control.in_charge(),
-        control.interruptible(),
+        controlled(rest.pop("time_limit", None), rest.pop("progress", None)) as control,
         spread_over(rest.pop("workers", None)) as control.mapper,
     ):
         yield Settings(control=control, **rest)

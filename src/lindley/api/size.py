@@ -1,22 +1,31 @@
-"""How many runs are enough."""
+"""How many runs are enough.
+
+Double the size until the goal is met, interpolate back to the least size that meets it, and try to
+prove by the equivalence theorem that one run fewer cannot.
+"""
 
 import math
+from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
-from lindley.api.scoring import allowed_runs, identified, scored
+from lindley.api.reporting import write_report
+from lindley.api.scoring import identified, scored
 from lindley.api.session import Options, posed, working
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
+from lindley.effort.reports import SIZE_EFFORT
 from lindley.errors import InputError, NoAnswer, OutOfTime, suggest
 from lindley.factors import is_number
 from lindley.results.design import Design
-from lindley.results.size import Sizes, precisions
+from lindley.results.pool import allowed_runs
+from lindley.results.size import Sizes
 from lindley.search.approximate import ceiling
 from lindley.search.exact import optimise
 from lindley.space.allowed import even_design, place
@@ -49,26 +58,25 @@ def size(
         precision = dict(precision or {})
         goal = _in_words(study, gain, precision)
         usual = _MOST_WITH_GOAL if goal else max(2 * (study.runs or 0), _LEAST_WITHOUT)
-        scorer = criterion_for(study, replace(settings, effort=settings.effort / 4))
-        ladder = _Ladder(scorer, gain, precision)
-        most = ladder.capacity(study.asking(runs=usual if max_runs is None else max_runs).runs or 1)
+        scorer = criterion_for(study, replace(settings, effort=settings.effort * SIZE_EFFORT))
+        search = _SizeSearch(scorer, gain, precision)
+        most = search.capacity(study.asking(runs=usual if max_runs is None else max_runs).runs or 1)
 
         steps = {most, *(2**k for k in range(most.bit_length()))}
         steps |= {study.runs} if study.runs and study.runs < most and not goal else set()
         proved = False
         with suppress(OutOfTime):
             for runs in sorted(steps):
-                if ladder.shortfall(runs) <= 0:
-                    proved = ladder.is_too_few(ladder.narrowed() - 1)
+                if search.shortfall(runs) <= 0:
+                    proved = search.is_too_few(search.least_enough() - 1)
                     break
-        if not ladder.designs:
-            expired = settings.control.expired
-            raise settings.control.out_of_time("any size was scored") if expired else ladder.refusal
-        designs = [ladder.designs[runs] for runs in sorted(ladder.designs)]
-        result = Sizes(designs, goal, ladder.enough, proved, settings.control.expired)
-        if goal and not (ladder.enough or result.stopped_early):
+        expired = settings.control.expired
+        if not search.designs:
+            raise settings.control.out_of_time("any size was scored") if expired else search.refusal
+        designs = [search.designs[runs] for runs in sorted(search.designs)]
+        if goal and not (search.enough or expired):
             raise NoAnswer(_out_of_reach(most, goal, designs[-1], precision))
-        return result
+        return Sizes(designs, goal, search.enough, proved, expired, reporter=write_report)
 
 
 def _in_words(study: Study, gain: float | None, precision: Mapping[str, float]) -> str:
@@ -87,7 +95,7 @@ def _in_words(study: Study, gain: float | None, precision: Mapping[str, float]) 
 
 
 def _out_of_reach(most: int, goal: str, last: Design, precision: Mapping[str, float]) -> str:
-    sds = {name: precisions(last).get(name, np.nan) for name in precision}
+    sds = {name: last.standard_deviations().get(name, np.nan) for name in precision}
     reached = ", ".join(
         f"{name} to {sd:.3g}" if np.isfinite(sd) else f"no finite figure for {name}"
         for name, sd in sds.items()
@@ -98,7 +106,7 @@ def _out_of_reach(most: int, goal: str, last: Design, precision: Mapping[str, fl
     )
 
 
-class _Ladder:
+class _SizeSearch:
     """Designs by size, each made for the goal. A search starts from the nearest size found."""
 
     def __init__(
@@ -120,19 +128,19 @@ class _Ladder:
     def capacity(self, most: int) -> int:
         """How many runs, up to `most`, the gaps, replicates and budget leave room for."""
         even_design(self.space, 1, self.pool)
-        fits, fails, runs = 1, most + 1, most
-        while self.space.coupled and fails - fits > 1:
-            try:
-                even_design(self.space, runs, self.pool)
-                fits = runs
-            except InputError:
-                fails = runs
-            runs = (fits + fails) // 2
-        return fits if self.space.coupled else most
 
-    def narrowed(self) -> int:
-        """The fewest runs found to be enough. Shortfalls are nearly linear in log(runs)."""
-        for turn in range(64):
+        def overflows(runs: int) -> bool:
+            with suppress(InputError):
+                return not len(even_design(self.space, runs, self.pool))
+            return True
+
+        if not (self.space.coupled and overflows(most)):
+            return most
+        return bisect_left(range(1, most), True, key=overflows)
+
+    def least_enough(self) -> int:
+        """Regula falsi in log(runs), where shortfalls are nearly linear. A third step bisects."""
+        for turn in count():
             high = self.enough or 1
             if high - (low := max((n for n in self.shortfalls if n < high), default=0)) < 2:
                 break
@@ -141,7 +149,7 @@ class _Ladder:
             self.shortfall(int(np.clip(math.ceil(low * (high / low) ** share), low + 1, high - 1)))
         return high
 
-    def _for_precision(self) -> Criterion:
+    def _precision_criterion(self) -> Criterion:
         """The least weighted sum of variances, each relative to its goal."""
         study = self.criterion.study
         given = {n: study.goal.given.get(n, n) if study.goal else n for n in self.precision}
@@ -153,7 +161,7 @@ class _Ladder:
 
     def _ratios(self, design: Design) -> np.ndarray:
         """Of each standard deviation to its goal. One within its error has not met it."""
-        reached = precisions(design, errors=1)
+        reached = design.standard_deviations(errors=1)
         sds = np.array([reached.get(name, np.inf) for name in self.precision])
         return np.where(np.isnan(sds), np.inf, sds) / self.goals
 
@@ -163,9 +171,12 @@ class _Ladder:
         if self.gain is not None or not self.precision:
             self._try(self.criterion, runs)
         for _ in range(_REWEIGHTINGS if self.precision else 0):
-            if self.shortfalls[runs] <= 0 or not (found := self._try(self._for_precision(), runs)):
+            if self.shortfalls[runs] <= 0 or not (
+                found := self._try(self._precision_criterion(), runs)
+            ):
                 break
-            # If the least weighted mean is over one, so is the worst ratio of every design.
+            # Lawson's iteration for a minimax: weight moves to the ratios that are worst. If the
+            # least weighted mean is over one, so is the worst ratio of every design.
             squares = self._ratios(found) ** 2
             if not self.weights @ squares <= 1 or squares.max() <= 1:
                 break
@@ -205,7 +216,7 @@ class _Ladder:
         aims = [] if self.gain is None else [(self.criterion, self.gain)]
         if self.precision:
             aims.append(
-                (self._for_precision(), -(self.goals[0] ** 2) if len(self.goals) == 1 else -1)
+                (self._precision_criterion(), -(self.goals[0] ** 2) if len(self.goals) == 1 else -1)
             )
         for aim, goal in aims:
             relaxed = aim.relaxed(self.pool[:256])

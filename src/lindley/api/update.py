@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from lindley.api.design import design
+from lindley.api.reporting import write_report
 from lindley.api.session import posed, working
 from lindley.control import Progress
 from lindley.errors import OutOfTime
@@ -26,6 +27,10 @@ from lindley.study.history import History
 from lindley.study.study import Study
 from lindley.study.summaries import Summarised, moments
 from lindley.workers import Workers
+
+_PRIOR_DRAWS = 2**15  # enough for three digits in the prior's quantiles
+_CHECKED_DRAWS = 32  # of the posterior, at which the data are checked against the model
+_SETTLED = 0.999  # a rival this probable leaves under 0.01 nats to learn about the model
 
 
 def update(
@@ -67,7 +72,8 @@ def next(
         posterior = update(study, data, **shared)
         found = design(posterior.study, **options)
     if found.kind.in_nats:
-        # This covered what smoothing did to a gain, in trials against exact posteriors.
+        # The posterior is stored as a fitted prior. This allowance for the misfit covered the
+        # change in the gain, in trials against exact posteriors.
         smoothing = min(posterior.misfit / 3, abs(found.value) * min(10 * posterior.misfit, 1))
         bias = np.hypot(found.estimate.bias, smoothing)
         found = replace(found, estimate=replace(found.estimate, bias=float(bias)))
@@ -84,7 +90,7 @@ def _notes(posterior: Posterior) -> Iterator[str]:
             else "The new runs also keep min_gap from the runs in the data."
         )
     for name, chance in posterior.models.items():
-        if chance > 0.999 and study.goal and list(study.goal.names) == ["model"]:
+        if chance > _SETTLED and study.goal and list(study.goal.names) == ["model"]:
             yield (
                 f"The data have all but settled on {name}, so no run can add much. To learn its "
                 "parameters, use --target parameters."
@@ -94,35 +100,32 @@ def _notes(posterior: Posterior) -> Iterator[str]:
 def summarise(study: Study, history: History, sample: Sample, settings: Settings) -> Posterior:
     strata, first, rng = sample.strata, history.origin.prior, settings.rng("summary")
     exact = strata[0].exact
-    start = gauss_atoms(first, 2) if exact else sampled_atoms(first, 2**15, rng)
+    start = gauss_atoms(first, 2) if exact else sampled_atoms(first, _PRIOR_DRAWS, rng)
     z, weights = pooled(strata)
     theta, rivals = first.values(z), study.rivals or {}
     # Taken from the logarithms, since a rival's probability can be too small to hold.
-    logs = np.concatenate(
-        [
-            mass + np.log(own.particles.weights)
-            for mass, own in zip(log_masses(strata), strata, strict=True)
-        ]
-    )
+    masses = zip(log_masses(strata), strata, strict=True)
+    log_weights = np.concatenate([mass + np.log(own.particles.weights) for mass, own in masses])
     odds = np.array([rival.probability for rival in rivals.values()])
     priors, shown = summaries(study, start.theta, np.log(start.weights)), Summarised(study, first)
     for name, mean, sd in zip(shown.names, *shown.prior_moments, strict=True):
         if name in priors:  # a sample's moments fall short where the tails are heavy
             priors[name] = replace(priors[name], mean=float(mean), sd=float(sd))
     return Posterior(
+        reporter=write_report,
         before=study,
         history=history,
         z=z,
         weights=weights,
         priors=priors,
         disagreement=sample.disagreement,
-        posteriors=summaries(study, theta, logs),
+        posteriors=summaries(study, theta, log_weights),
         models={name: float(weights @ (theta[:, 0] == i)) for i, name in enumerate(rivals)},
         prior_models=dict(zip(rivals, (odds / odds.sum()).tolist(), strict=True)),
-        log_evidence=float(logsumexp(logs)),
-        contradictions=contradictions(history, rng.choice(z, 32, p=weights), rng),
+        log_evidence=float(logsumexp(log_weights)),
+        contradictions=contradictions(history, rng.choice(z, _CHECKED_DRAWS, p=weights), rng),
         effective_draws=float(effective_count(weights)),
-        method="exact sum" if exact else "tempered sequential Monte Carlo",
+        exact=exact,
         seed=settings.seed,
     )
 
@@ -136,15 +139,16 @@ def _of_target(values: np.ndarray, weights: np.ndarray) -> Summary:
     return replace(summary, mean=mean, sd=sd)
 
 
-def summaries(study: Study, theta: np.ndarray, logs: np.ndarray) -> dict[str, Summary]:
-    rivals, found = list(study.rivals or {}), {}
-    for name, column in list(zip(study.prior.names, theta.T, strict=True))[bool(rivals) :]:
-        owner = name.rpartition(".")[0]
-        own = np.where(theta[:, 0] == rivals.index(owner), logs, -np.inf) if owner else logs
-        if np.isfinite(own).any():
-            found[name] = Summary.of(column, softmax(own))
+def summaries(study: Study, theta: np.ndarray, log_weights: np.ndarray) -> dict[str, Summary]:
+    """Of weighted draws. A rival's parameter is summarised as if that rival were true."""
+    masked = np.where(Summarised(study).active(theta), log_weights[:, None], -np.inf)
+    found = {
+        name: Summary.of(values, softmax(own))
+        for name, values, own in zip(study.prior.names, theta.T, masked.T, strict=True)
+        if np.isfinite(own).any()
+    }
     if study.goal and study.goal.columns is None:
-        weights = softmax(logs)
+        weights = softmax(log_weights)
         targets = zip(study.goal.names, study.goal(theta[weights > 0]).T, strict=True)
         found = {name: _of_target(own, weights[weights > 0]) for name, own in targets} | found
     return found

@@ -13,6 +13,7 @@ import typer
 
 from lindley.cli.progress import progress_bar
 from lindley.errors import InputError
+from lindley.results.blocks import show
 
 if TYPE_CHECKING:
     from lindley.results.base import Result
@@ -65,8 +66,4 @@ def _print(result: Result, as_json: bool) -> None:
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
         return
-    from rich.console import Console
-
-    from lindley.report.terminal import show
-
-    show(result.blocks(), Console())
+    show(result.blocks())

@@ -50,7 +50,7 @@ def select(
 
     check_outputs(out, report, [covariance, readings, sites])
     if out:
-        check_table(out, (), Selection.sign)
+        check_table(out, (), Selection.key_column)
     settings: dict[str, Any] = {
         "name": kernel,
         "length_scale": length_scale,

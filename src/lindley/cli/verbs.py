@@ -12,7 +12,7 @@ import lindley
 from lindley.cli.cache import use_compilation_cache
 from lindley.cli.common import Json, Out, Report, Seed, TimeLimit, check_outputs, deliver
 from lindley.cli.progress import progress_bar
-from lindley.control import Control
+from lindley.control import controlled
 from lindley.errors import InputError
 
 StudyFile = Annotated[Path, Argument(help="A study file. `lindley new` writes one.")]
@@ -61,8 +61,7 @@ def _run(
         raise InputError("Give --workers for this machine or --scheduler for a cluster, not both.")
     inputs = [one for given in arguments for one in (given if isinstance(given, list) else [given])]
     check_outputs(out, report, inputs)
-    control = Control(time_limit)
-    with control.in_charge(), control.interruptible():
+    with controlled(time_limit):  # the limit covers the report too
         use_compilation_cache()
         study = lindley.load(arguments[0])
         if out:
@@ -94,7 +93,7 @@ def _check_kind(out: Path, verb: str, study: Any) -> None:
     from lindley.results.size import check_sizes_output
 
     if verb == "compare":
-        check_table(out, (), Comparison.sign)
+        check_table(out, (), Comparison.key_column)
     else:
         (check_sizes_output if verb == "size" else check_design_output)(out, study)
 

@@ -1,108 +1,73 @@
 """What goes on the page of each kind of result, and in what order."""
 
-from dataclasses import replace
-
-import numpy as np
-
-from lindley.api.scoring import beside_even, contrast
-from lindley.api.sensitivity import sensitivity
 from lindley.control import Control
-from lindley.criteria.catalogue import criterion_for
-from lindley.numerics.arrays import precise
 from lindley.report import galleries, plots
 from lindley.report.credits import credits
-from lindley.report.curves import curves_of
 from lindley.report.galleries import single
-from lindley.report.parts import Item, Page
-from lindley.results.base import Block, Result, Table
+from lindley.report.parts import Item, Sections
+from lindley.results.base import Result
+from lindley.results.blocks import Block, Table
 from lindley.results.comparison import Comparison
 from lindley.results.design import Design
 from lindley.results.posterior import Next, Posterior
 from lindley.results.selection import Selection
 from lindley.results.sensitivity import Sensitivity
-from lindley.results.size import Sizes, precisions
-from lindley.results.wording import answer, diagnosis, runs_table
-from lindley.space.allowed import even_design, even_designs
-from lindley.study.study import Study
+from lindley.results.size import Sizes
 
-Sections = dict[str, list[Item]]
 _LONG = 8  # rows of runs, past which the sentences about them go first
 
 
-def contents(result: Result, command: str) -> Page:
-    study: Study | None
+def contents(result: Result, command: str) -> tuple[str, str, Sections]:
+    """The study's title, the kind of result, and the sections."""
+    design: Design | None = None
     match result:
         case Next():
-            kind, study, sections = "The next runs", result.study, _next(result)
+            kind, design, sections = "The next runs", result, _next(result)
         case Design():
-            kind, study, sections = "Design of an experiment", result.study, _design(result)
+            kind, design, sections = "Design of an experiment", result, _design(result)
         case Comparison():
-            kind, study, sections = "Designs compared", result.best.study, _comparison(result)
+            kind, design, sections = "Designs compared", result.best, _comparison(result)
         case Sizes():
-            kind, study, sections = "How many runs", result.design.study, _sizes(result)
+            kind, design, sections = "How many runs", result.design, _sizes(result)
         case Sensitivity():
-            kind, study, sections = "Sensitivity", result.design.study, _sensitivity(result)
+            kind, design, sections = "Sensitivity", result.design, _sensitivity(result)
         case Posterior():
-            kind, study = "After the data", result.before
+            kind = "After the data"
             sections = {"Answer": [*result.blocks()], "Pictures": [*galleries.of_posterior(result)]}
         case Selection():
-            kind, study, sections = "Choice of sites", None, _selection(result)
+            kind, sections = "Choice of sites", _selection(result)
         case _:
             raise TypeError(f"{type(result).__name__} has no report.")
-    sections["To repeat and cite"] = credits(result, study, command)
-    title = study.title if study else ""
-    return Page(title or kind, f"Lindley · {kind}" if title else "Lindley", sections)
+    study = result.before if isinstance(result, Posterior) else design.study if design else None
+    sections["To repeat and cite"] = credits(result, design, study, command)
+    return study.title if study else "", kind, sections
 
 
 def _design(result: Design) -> Sections:
     if Control.current().expired:
-        return {"Answer": [*_answer(result)], "Diagnostics": [*diagnosis(result)]}
-    curves = curves_of(result)
-    pictures, checks = list(galleries.of_design(result)), list[Item]()
-    if result.stopped_early or curves.slow:
+        return {"Answer": [*_answer(result)], "Diagnostics": [*result.diagnostic_blocks()]}
+    pictures = list(galleries.of_design(result))
+    if (checks := result.robustness) is None:
         reason = "The search stopped early" if result.stopped_early else "This model is slow"
-        checks.append(
+        checks = [
             f"{reason}, so the checks that score other designs are left out. In Python, "
             "ly.sensitivity, ly.plots.profile and ly.plots.gain make them."
-        )
+        ]
     else:
         pictures += galleries.of_alternatives(result)
-        if curves.defined and not (curves.singular or callable(result.study.criterion)):
-            checks += sensitivity(result, accuracy=curves.criterion.settings.accuracy).blocks()
     return {
-        "Answer": [*_answer(_with_even(result))],
+        "Answer": [*_answer(result)],
         "Pictures": pictures,
-        "If the assumptions are wrong": checks,
-        "Diagnostics": [*diagnosis(result)],
+        "If the assumptions are wrong": [*checks],
+        "Diagnostics": [*result.diagnostic_blocks()],
     }
 
 
-@precise()
-def _with_even(result: Design) -> Design:
-    """Only a search for whole runs has already set its design against an evenly spread one."""
-    curves = curves_of(result)
-    space = curves.space
-    if result.even or result.stopped_early or curves.singular or curves.slow or not curves.defined:
-        return result
-    criterion = criterion_for(result.study, replace(curves.criterion.settings, accuracy=None))
-    if result.weights is not None:
-        count = max(result.study.runs or 0, len(result.runs))
-        even = even_design(space.uncoupled, count, curves.pool)
-        weighted = criterion.relaxed(curves.pool[:256]) or criterion
-        estimate = weighted.assess(even, np.full(count, 1 / count))  # type: ignore[call-arg]
-    elif space.admits(result.runs):
-        return beside_even(criterion, result, even_designs(space, len(result.runs), curves.pool))
-    else:
-        return result
-    return replace(result, even=contrast(criterion, estimate, result))
-
-
 def _answer(result: Design) -> list[Block]:
-    """The page's heading has the study's title, and a long table must not bury the gain."""
-    blocks, table = list(answer(result)), runs_table(result, "")
-    at = blocks.index(runs_table(result, result.study.title))
-    blocks[at] = table
+    """A long table must not bury the gain."""
+    blocks, table = result.answer(), result.runs_table()
     if len(table.rows) > _LONG:
+        at = blocks.index(table)
         tables = (i for i, block in enumerate(blocks) if i > at and isinstance(block, Table))
         blocks.insert(next(tables, len(blocks)) - 1, blocks.pop(at))
     return blocks
@@ -131,7 +96,7 @@ def _comparison(result: Comparison) -> Sections:
         "Answer": [*result.blocks()],
         "Pictures": [picture, *galleries.of_each(named)],
         **{
-            f"{rank}. {name}": [runs_table(one, ""), *diagnosis(one)]
+            f"{rank}. {name}": [one.runs_table(), *one.diagnostic_blocks()]
             for rank, (name, one) in enumerate(named, 1)
         },
     }
@@ -142,16 +107,16 @@ def _sizes(result: Sizes) -> Sections:
     pictures: list[Item] = [
         single("Gain against runs", "The best design found of each size.", plots.gain, result)
     ]
-    if any(sd < float("inf") for sd in precisions(result.designs[-1]).values()):
+    if any(sd < float("inf") for sd in result.designs[-1].standard_deviations().values()):
         text = "For up to six parameters."
         pictures.append(single("Precision against runs", text, plots.precision, result))
-    shown: list[Item] = [] if result.runs else [runs_table(chosen, "")]
+    shown: list[Item] = [] if result.runs else [chosen.runs_table()]
     shown += [] if Control.current().expired else galleries.of_design(chosen)
     return {
         "Answer": [*sorted(result.blocks(), key=lambda block: isinstance(block, Table))],
         "Pictures": pictures,
         f"The design of {len(chosen.runs)} runs": shown,
-        "Diagnostics": [*diagnosis(chosen)],
+        "Diagnostics": [*chosen.diagnostic_blocks()],
     }
 
 

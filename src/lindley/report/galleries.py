@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 
 from lindley.priors.marginals import Guess
 from lindley.report import plots
-from lindley.report.curves import curves_of
 from lindley.report.parts import Gallery, Item, Picture
 from lindley.report.plots import style
 from lindley.report.plots.figures import MOST_BARS, drawn_parameters, shares_left
+from lindley.results.curves import curves_of
 from lindley.results.design import Design
 from lindley.results.posterior import Posterior
 

@@ -1,21 +1,21 @@
-"""Results as HTML: a fragment for a notebook, or a whole page."""
+"""A result as one self-contained web page."""
 
 import base64
 import io
 import warnings
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
-import jinja2
+from matplotlib import style
+from matplotlib.figure import Figure
 
 from lindley.control import Control
 from lindley.errors import OutOfTime
-from lindley.files.replacing import check_report
 from lindley.files.writing import write_text
-from lindley.report.parts import Gallery, Item, Picture
-from lindley.results.base import Block, Result
+from lindley.report.contents import contents
+from lindley.report.parts import Gallery, Picture
+from lindley.results.base import Result
+from lindley.results.blocks import as_html, template
 
 _INCHES = (4.2, 3.0)  # about a phone's width, so that lettering keeps its size there
 _STYLE = {
@@ -26,46 +26,30 @@ _STYLE = {
 }
 
 
-def as_html(blocks: list[Block]) -> str:
-    return _templates().get_template("blocks.html").render(items=blocks)
-
-
-def write_report(result: Result, path: str | Path, command: str = "") -> None:
-    from lindley.report.contents import contents
-
-    check_report(path)
-    template = _templates().get_template("page.html")
+def write_page(result: Result, path: str | Path, command: str) -> None:
     if not Control.current().expired:
         with suppress(OutOfTime):
-            write_text(path, template.render(page=contents(result, command)))
-            return
-    page = contents(result, command)
-    sections: dict[str, list[Item]] = {
-        heading: [item for item in items if not isinstance(item, Gallery)]
-        for heading, items in page.sections.items()
-    }
-    sections["Pictures"] = ["Work was stopped early, so the pictures and checks are left out."]
-    write_text(path, template.render(page=replace(page, sections=sections)))
+            return write_text(path, _page(result, command, pictures=True))
+    write_text(path, _page(result, command, pictures=False))
 
 
-@cache
-def _templates() -> jinja2.Environment:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("lindley.report", "html"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
+def _page(result: Result, command: str, pictures: bool) -> str:
+    title, kind, sections = contents(result, command)
+    if not pictures:
+        for items in sections.values():
+            items[:] = [item for item in items if not isinstance(item, Gallery)]
+        sections["Pictures"] = ["Work was stopped early, so the pictures and checks are left out."]
+    return template("lindley.report", "page.html").render(
+        title=title or kind,
+        kind=f"Lindley · {kind}" if title else "Lindley",
+        sections=sections,
+        as_html=as_html,
+        data_uri=_data_uri,
     )
-    templates.filters.update(address=_address, kind=lambda item: type(item).__name__)
-    return templates
 
 
-def _address(picture: Picture) -> str:
-    """The picture as a data URI. It is drawn apart from pyplot and from the user's style."""
-    from matplotlib import style
-    from matplotlib.figure import Figure
-
+def _data_uri(picture: Picture) -> str:
+    """The picture in SVG, drawn apart from pyplot and from the user's style."""
     Control.current().check()
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lindley.results.base import Block
+from lindley.results.blocks import Block
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,4 @@ class Listing:
 
 
 Item = Block | Gallery | Code | Listing
-
-
-@dataclass(frozen=True)
-class Page:
-    title: str
-    kind: str
-    sections: dict[str, list[Item]]  # by heading; an empty one is left out
+Sections = dict[str, list[Item]]  # by heading; an empty one is left out

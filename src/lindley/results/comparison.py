@@ -1,24 +1,20 @@
 """The result of `compare`."""
 
-from __future__ import annotations
-
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lindley.results.base import Block, Result, Table
+from lindley.results.base import Result
+from lindley.results.blocks import Block, Table
 from lindley.results.design import Contrast, Design
 from lindley.results.format import percent, strict, with_error
-from lindley.results.wording import valued
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Comparison(Result):
     """In the order given. Each contrast is against the best."""
 
-    sign = "difference_error"
+    key_column = "difference_error"
 
     names: list[str]
     designs: list[Design]
@@ -28,16 +24,11 @@ class Comparison(Result):
     def best(self) -> Design:
         return max(self.designs, key=lambda one: one.value)
 
-    def _each(self) -> zip[tuple[str, Design, Contrast]]:
+    def _each(self) -> Iterator[tuple[str, Design, Contrast]]:
         return zip(self.names, self.designs, self.contrasts, strict=True)
 
-    @property
-    def table(self) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame(
-            [{"design": n, "runs": len(d.runs), **asdict(c)} for n, d, c in self._each()]
-        )
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{"design": n, "runs": len(d.runs), **asdict(c)} for n, d, c in self._each()]
 
     def to_dict(self) -> dict[str, Any]:
         """The best design's keys, and then every design's."""
@@ -46,29 +37,17 @@ class Comparison(Result):
         return {**self.best.to_dict(), "best": self.names[best], "designs": each}
 
     def blocks(self) -> list[Block]:
-        best = self.best
-        rows = [
-            [
-                name,
-                str(len(one.runs)),
-                valued(one),
-                "best"
-                if one is best
-                else with_error(against.difference, against.difference_error, "+"),
-                percent(against.efficiency),
-            ]
-            for name, one, against in self._each()
-        ]
-        header = ["design", "runs", "value", "against the best", "efficiency"]
-        blocks: list[Block] = [Table(best.label, header, rows)]
+        best, rows, remarks = self.best, [], []
         for name, one, against in self._each():
-            blocks += one.notes
-            if one.unidentified:
-                blocks.append(
-                    f"{name} cannot estimate {', '.join(one.unidentified)} from the data alone."
-                )
+            difference = with_error(against.difference, against.difference_error, "+")
+            standing = ["best" if one is best else difference, percent(against.efficiency)]
+            rows.append([name, str(len(one.runs)), one.value_text, *standing])
+            remarks += one.notes
+            if lost := ", ".join(one.unidentified):
+                remarks.append(f"{name} cannot estimate {lost} from the data alone.")
             if one is not best and -against.difference < 2 * against.difference_error:
-                blocks.append(
+                remarks.append(
                     f"{name} is within two errors of the best. A finer accuracy may part them."
                 )
-        return blocks
+        header = ["design", "runs", "value", "against the best", "efficiency"]
+        return [Table(best.label, header, rows), *remarks]

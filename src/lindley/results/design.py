@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,22 +15,22 @@ from lindley.errors import InputError
 from lindley.estimators.estimate import Estimate
 from lindley.factors import decode
 from lindley.files.replacing import check_table
-from lindley.results.base import Block, Result
-from lindley.results.format import strict
+from lindley.results.base import Result
+from lindley.results.blocks import Block, Table
+from lindley.results.format import percent, strict, with_error
+from lindley.results.tables import diagnostic_blocks, runs_table
 from lindley.study.study import Study
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from pandas import DataFrame
 
 
 def check_design_output(path: str | Path, study: Study) -> None:
     """A design replaces a design or an empty run sheet, but not one that the study itself reads."""
+    target = Path(path).resolve()
     for name in ("candidates", "existing"):
         source = getattr(study, name)
-        if (
-            isinstance(source, str | Path)
-            and (study.folder / source).resolve() == Path(path).resolve()
-        ):
+        if isinstance(source, str | Path) and (study.folder / source).resolve() == target:
             raise InputError(f"{path} is the study's table of {name}. Choose another path.")
     ends = [f"{name}_{end}" for name in study.factors for end in ("from", "to")]
     own = [*study.factors, *ends, "run", "weight", "replicates"]
@@ -46,6 +47,13 @@ class Contrast:
     difference: float
     difference_error: float
     efficiency: float | None
+
+    @classmethod
+    def of(cls, criterion: Criterion, mine: Estimate, theirs: Estimate) -> Contrast:
+        finite = np.isfinite([mine.value, theirs.value]).all()
+        difference, error = mine.minus(theirs) if finite else (-np.inf, 0.0)
+        efficiency = criterion.efficiency(mine.value, theirs.value)
+        return cls(mine.value, mine.error, difference, 0.0 if mine is theirs else error, efficiency)
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,7 @@ class Design(Result):
     ties: Ties | None = None
     windows: np.ndarray | None = None  # (2, runs, factors): the low and high ends
     window_efficiency: float | None = None
+    robustness: list[Block] | None = None  # a report's sensitivity check; None if it was too slow
     stopped_early: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -109,7 +118,14 @@ class Design(Result):
     def unidentified(self) -> list[str]:
         return self.diagnostics.unidentified if self.diagnostics else []
 
-    def records(self) -> list[dict[str, Any]]:
+    def standard_deviations(self, errors: float = 0) -> dict[str, float]:
+        """Posterior sds plus so many of their errors; or without a prior, standard errors."""
+        found = self.diagnostics.precisions if self.diagnostics else []
+        if not self.kind.uses_prior:
+            return {one.name: one.median_standard_error for one in found}
+        return {one.name: one.posterior_sd + errors * one.posterior_sd_error for one in found}
+
+    def _records(self) -> list[dict[str, Any]]:
         records: list[dict[str, Any]] = [decode(self.study.factors, run) for run in self.runs]
         if self.weights is None:
             return records
@@ -124,28 +140,24 @@ class Design(Result):
             for run in self.windows.swapaxes(0, 1)
         ]
 
-    @property
-    def table(self) -> pd.DataFrame:
+    def _rows(self) -> list[dict[str, Any]]:
         """A row for each run, or for each support point with its weight."""
-        import pandas as pd
-
-        frame = pd.DataFrame(self.records())
-        return frame if self.windows is None else frame.join(pd.DataFrame(self._window_records()))
+        if self.windows is None:
+            return self._records()
+        return [a | b for a, b in zip(self._records(), self._window_records(), strict=True)]
 
     def check_output(self, path: str | Path) -> None:
         check_design_output(path, self.study)
 
-    def run_sheet(self) -> pd.DataFrame:
+    def run_sheet(self) -> DataFrame:
         """The runs in random order, with an empty column for each response."""
-
         if self.weights is not None:
             if not self.rounded:
                 raise InputError("A run sheet needs whole runs. Say how many, with --runs.")
             return self.rounded.run_sheet()
         sheet = self.table.iloc[np.random.default_rng(self.seed).permutation(len(self.runs))]
-        sheet = sheet.reset_index(drop=True).assign(
-            **dict.fromkeys(self.study.likelihood.responses, np.nan)
-        )
+        sheet = sheet.reset_index(drop=True)
+        sheet[list(self.study.likelihood.responses)] = np.nan
         if "run" not in map(str.lower, sheet.columns):
             sheet.insert(0, "run", sheet.index + 1)
         return sheet
@@ -171,7 +183,7 @@ class Design(Result):
                 "seed": self.seed,
                 "value": self.value,
                 "error": self.error,
-                "design": self.records(),
+                "design": self._records(),
                 "unidentified": self.unidentified,
                 **self.estimate.details,
                 **{key: value for key, value in optional.items() if value is not None},
@@ -182,6 +194,114 @@ class Design(Result):
         )
 
     def blocks(self) -> list[Block]:
-        from lindley.results.wording import answer, diagnosis
+        return [*self.answer(self.study.title), *self.diagnostic_blocks()]
 
-        return [*answer(self), *diagnosis(self)]
+    def answer(self, title: str = "") -> list[Block]:
+        table = self.runs_table(title)
+        return [*self._warnings(), table, *self._value(), *self._merits(), *self._ties()]
+
+    def runs_table(self, title: str = "") -> Table:
+        return runs_table(title, self.study, self.runs, self.weights, self.windows)
+
+    def diagnostic_blocks(self) -> Iterator[Block]:
+        if self.diagnostics:
+            yield from diagnostic_blocks(self.diagnostics, self.study, self.weights is not None)
+
+    @property
+    def value_text(self) -> str:
+        """Such as "4.512 ± 0.003 nats"."""
+        if not np.isfinite(self.value):
+            return with_error(self.value, 0)
+        if not self.estimate.interval:
+            return self._in_units(with_error(self.value, self.error))
+        low, high = self.estimate.interval
+        both = f"between {low:.4g} and {high:.4g}"
+        return self._in_units(f"at least {low:.4g}" if high == np.inf else both)
+
+    def _in_units(self, amount: str) -> str:
+        return f"{amount} {self.unit}".strip()
+
+    def _warnings(self) -> Iterator[str]:
+        ties = self.ties
+        if self.kind.often_singular and self.unidentified:
+            subject = "Every design found with the greatest Fisher gain" if ties else "This design"
+            yield f"{subject} is singular: it cannot estimate {', '.join(self.unidentified)}."
+        elif ties and ties.remedy and self.diagnostics:
+            yield (
+                "The design with the greatest Fisher gain is nearly singular: by itself it says "
+                f"next to nothing of {', '.join(self.diagnostics.vague)}."
+            )
+        if self.stopped_early:
+            yield "Stopped early. This is the best so far."
+        yield from self.notes
+
+    def _value(self) -> Iterator[str]:
+        study, details = self.study, self.estimate.details
+        scope = f" for {', '.join(study.goal.names)}" if study.goal else ""
+        if len(study.done):
+            scope += f", with the {len(study.done)} existing runs"
+        elif self.weights is not None and not self.kind.uses_prior:
+            scope += ", for one run"
+        if np.isnan(self.value):
+            yield (
+                "No time was left to score it. Save it with --out, and give that to lindley "
+                "evaluate."
+            )
+        else:
+            yield f"{self.label}{scope}: {self.value_text} ({self.method})."
+        if "chance_correct" in details:
+            chance, error = details["chance_correct"], max(details["chance_error"], 1e-3)
+            yield f"The chance of picking the true model is {chance:.1%} ± {error:.1%}."
+        gain = details.get("shannon_gain")
+        if gain is not None and "approximation_error" in details:
+            exact = with_error(gain, details["shannon_error"])
+            excess = details["approximation_error"] / max(gain, 1e-300)
+            yield f"The exact gain is {exact} nats, so the approximation is off by {excess:+.1%}."
+        elif gain is not None:
+            yield f"Of this, {gain:.4g} nats is information gain; the rest is noise."
+
+    def _merits(self) -> Iterator[Block]:
+        study, even = self.study, self.even
+        if even and not np.isfinite(even.value):
+            yield "An evenly spread design would be singular."
+        elif even:
+            lead = self._in_units(with_error(-even.difference, even.difference_error, "+"))
+            rival = "an evenly spread design" + " on a log scale" * (self.even_scale == "log")
+            if even.efficiency is not None:
+                rival += f", which is {percent(even.efficiency)} as efficient"
+            yield f"That is {lead} against {rival}."
+        if self.efficiency_bound is not None:
+            bound = percent(self.efficiency_bound, floor=True)
+            yield f"Its efficiency is at least {bound}, by the equivalence theorem."
+        if study.space.cost and self.weights is None:
+            limit = f" of the budget of {study.budget:g}" if study.budget else ""
+            yield f"It costs {study.space.costs(self.runs).sum():.6g}{limit}."
+        if self.window_efficiency:
+            kept = percent(self.window_efficiency)
+            yield f"With all runs anywhere in their windows, it keeps {kept} of its efficiency."
+        if rounded := self.rounded:
+            yield rounded.runs_table("Rounded")
+            value = rounded.value_text
+            if rounded.efficiency_bound is not None:
+                value += f"; efficiency at least {percent(rounded.efficiency_bound, floor=True)}"
+            yield f"Their value is {value}."
+
+    def _ties(self) -> Iterator[Block]:
+        if not self.ties:
+            return
+        ranked, remedy, loss = self.ties.alternatives, self.ties.remedy, self.ties.loss
+        if len(ranked) > 1:
+            rows = [
+                [str(rank), one.value_text, ", ".join(one.unidentified) or "-"]
+                for rank, one in enumerate(ranked, 1)
+            ]
+            title = "Tied designs, ranked; the first is the one above"
+            yield Table(title, ["rank", ranked[0].criterion, "cannot estimate"], rows)
+        else:
+            yield f"{ranked[0].label}: {ranked[0].value_text}."
+        if remedy and loss:
+            yield remedy.runs_table(f"Instead, the best design under {remedy.criterion}")
+            lost = remedy._in_units(with_error(-loss.difference, loss.difference_error))
+            verdict = f"loses {lost}, and is {percent(loss.efficiency)} as efficient"
+            verdict = verdict if np.isfinite(loss.value) else "has no value at all"
+            yield f"{remedy.label}: {remedy.value_text}. The Fisher design {verdict}."

@@ -48,6 +48,10 @@ def setting(value: float | str) -> str:
     return value if isinstance(value, str) else repr(float(value)).removesuffix(".0")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def headings(factors: Mapping[str, Factor]) -> list[str]:
     return [f"{name} ({f.unit})" if f.unit else name for name, f in factors.items()]
 

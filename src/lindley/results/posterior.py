@@ -12,14 +12,15 @@ from lindley.numerics.arrays import precise
 from lindley.posterior.smc import resample
 from lindley.posterior.smooth import as_prior
 from lindley.priors.prior import Prior
-from lindley.results.base import Block, Result, Table
+from lindley.results.base import Result, data_frame
+from lindley.results.blocks import Block, Table
 from lindley.results.design import Design
 from lindley.results.format import figure, strict
 from lindley.study.history import History
 from lindley.study.study import Study
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Summary:
 class Posterior(Result):
     """What is known after the data. A rival's own parameters are summarised as if it were true."""
 
-    sign = "prior_median"
+    key_column = "prior_median"
 
     before: Study  # the study that was updated
     history: History
@@ -65,11 +66,11 @@ class Posterior(Result):
     disagreement: float  # between independent runs of the sampler; zero if they agreed
     contradictions: list[str]
     effective_draws: float
-    method: str
+    exact: bool  # a sum over a finite prior, and not a sample
     seed: int
 
     @cached_property
-    def _smooth(self) -> tuple[Prior, float]:
+    def _fitted_prior(self) -> tuple[Prior, float]:
         first = self.history.origin.prior
         if not self.used:
             return first, 0.0
@@ -81,12 +82,16 @@ class Posterior(Result):
     def study(self) -> Study:
         """The same study, with this posterior as its prior."""
         with precise():
-            return self.before.after(self.history, self._smooth[0])
+            return self.before.after(self.history, self._fitted_prior[0])
 
     @property
     def misfit(self) -> float:
         """The share of the posterior's mass that the prior of `study` has out of place."""
-        return self._smooth[1]
+        return self._fitted_prior[1]
+
+    @property
+    def method(self) -> str:
+        return "exact sum" if self.exact else "tempered sequential Monte Carlo"
 
     @property
     def used(self) -> int:
@@ -111,21 +116,16 @@ class Posterior(Result):
     def sd(self) -> dict[str, float]:
         return {name: summary.sd for name, summary in self.posteriors.items()}
 
-    def draws(self, count: int = 4000) -> pd.DataFrame:
+    def draws(self, count: int = 4000) -> DataFrame:
         """Equally weighted draws of the parameters, in random order."""
-        import pandas as pd
-
         rng, prior = np.random.default_rng(self.seed), self.history.origin.prior
         z = self.z[rng.permutation(resample(self.weights, count, rng))]
-        return pd.DataFrame(prior.values(z), columns=list(prior.names))
+        return data_frame(dict(zip(prior.names, prior.values(z).T, strict=True)))
 
-    @property
-    def table(self) -> pd.DataFrame:
-        import pandas as pd
+    def _rows(self) -> list[dict[str, Any]]:
+        return [{"parameter": name, **row} for name, row in self._by_parameter().items()]
 
-        return pd.DataFrame([{"parameter": name, **row} for name, row in self._rows().items()])
-
-    def _rows(self) -> dict[str, dict[str, float]]:
+    def _by_parameter(self) -> dict[str, dict[str, float]]:
         return {
             name: asdict(summary) | {f"prior_{k}": v for k, v in asdict(self.priors[name]).items()}
             for name, summary in self.posteriors.items()
@@ -135,7 +135,7 @@ class Posterior(Result):
         return {
             "method": self.method,
             "seed": self.seed,
-            "parameters": strict(self._rows()),
+            "parameters": strict(self._by_parameter()),
             "models": self.models,
             "log_evidence": self.log_evidence,
             "converged": not self.disagreement,
@@ -158,9 +158,9 @@ class Posterior(Result):
         return [*[unsettled] * bool(self.disagreement), *heading, *self.contradictions]
 
     def findings(self) -> list[Block]:
-        counted = f"Used {_rows(self.used)} of data"
+        counted = f"Used {_row_count(self.used)} of data"
         counted += f" ({self.partial:,} with only some of the responses)" * bool(self.partial)
-        counted += f"; skipped {_rows(self.skipped)} with no response" * bool(self.skipped)
+        counted += f"; skipped {_row_count(self.skipped)} with no response" * bool(self.skipped)
         header = ["", "prior mean", "sd", "90% interval", "posterior mean", "sd", "90% interval"]
         rows = [[n, *self.priors[n].cells(), *own.cells()] for n, own in self.posteriors.items()]
         chances = [[n, f"{self.prior_models[n]:.4g}", f"{p:.4g}"] for n, p in self.models.items()]
@@ -184,5 +184,5 @@ class Next(Design):
         return [*self.posterior.blocks(), *super().blocks()]
 
 
-def _rows(count: int) -> str:
+def _row_count(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lindley.results.base import Block, Result, Table
+from lindley.results.base import Result, data_frame
+from lindley.results.blocks import Block, Table
 from lindley.sites.bounds import TOLERANCE
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from pandas import DataFrame
 
 _WORST_SHOWN = 10
 
@@ -38,7 +39,8 @@ class Selection(Result):
     notes: list[str]
     references: list[str]
 
-    criterion, sign = "entropy", "new_variance"
+    criterion = "entropy"
+    key_column = "new_variance"
 
     @property
     def selected(self) -> list[str | int]:
@@ -64,34 +66,26 @@ class Selection(Result):
     def optimal(self) -> bool:
         return self.gap <= TOLERANCE
 
-    @property
-    def table(self) -> pd.DataFrame:
+    def _rows(self) -> dict[str, Any]:
         """The chosen sites, in `order`."""
-        return self._frame(
-            self.order,
-            new_variance=self.new_variances,
-            log_det=self.gain_curve,
-            unexplained=self.unexplained,
-        )
+        gains = {"new_variance": self.new_variances, "log_det": self.gain_curve}
+        return self._sites(self.order) | gains | {"unexplained": self.unexplained}
 
     @property
-    def all_sites(self) -> pd.DataFrame:
+    def all_sites(self) -> DataFrame:
         rows = np.arange(len(self.names))
-        return self._frame(
-            rows,
+        return data_frame(self._sites(rows)).assign(
             selected=np.isin(rows, self.order),
             variance=self.variances,
             remaining_variance=self.remaining_variances,
         )
 
-    def _frame(self, rows: np.ndarray, **columns: np.ndarray) -> pd.DataFrame:
-        import pandas as pd
-
+    def _sites(self, rows: np.ndarray) -> dict[str, Any]:
         places = {axis: values[rows] for axis, values in (self.coordinates or {}).items()}
-        return pd.DataFrame({"site": [self.names[i] for i in rows.tolist()], **places, **columns})
+        return {"site": [self.names[i] for i in rows.tolist()], **places}
 
     def to_dict(self) -> dict[str, Any]:
-        steps = zip(self.order.tolist(), self.gain_curve, self.unexplained, strict=True)
+        steps = zip(self.order, self.gain_curve.tolist(), self.unexplained.tolist(), strict=True)
         return {
             "criterion": self.criterion,
             "method": self.method,
@@ -105,12 +99,7 @@ class Selection(Result):
             "bound_method": self.bound_method,
             "stopped_early": self.stopped_early,
             "gain_curve": [
-                {
-                    "size": k,
-                    "site": self.names[i],
-                    "value": float(value),
-                    "unexplained": float(left),
-                }
+                {"size": k, "site": self.names[i], "value": value, "unexplained": left}
                 for k, (i, value, left) in enumerate(steps, 1)
             ],
             "remaining_variance": {
@@ -123,48 +112,33 @@ class Selection(Result):
         return np.delete(np.arange(len(self.names)), self.order).tolist()
 
     def blocks(self) -> list[Block]:
-        summary = (
-            f"Chose {len(self.order):,} of {len(self.names):,} sites: log det {self.value:.4f}."
-        )
-        blocks: list[Block] = [summary, self._verdict(), *self.notes]
+        chose = f"Chose {len(self.order):,} of {len(self.names):,} sites: log det {self.value:.4f}."
+        site = "row (from 0)" if isinstance(self.names[0], int) else "site"
+        return [chose, self._verdict(), *self.notes, self._chosen(site), *self._left_out(site)]
+
+    def _chosen(self, site: str) -> Table:
         places = self.coordinates if self.coordinates and len(self.coordinates) <= 3 else {}
         steps = zip(self.order, self.new_variances, self.gain_curve, self.unexplained, strict=True)
-        rows = [
-            [
-                str(k + 1),
-                f"{self.names[i]}{' (required)' if k < self.required else ''}",
-                *(f"{values[i]:.8g}" for values in places.values()),
-                f"{new:.4g}",
-                f"{value:.4f}",
-                f"{left:.1%}",
-            ]
-            for k, (i, new, value, left) in enumerate(steps)
-        ]
-        site = "row (from 0)" if isinstance(self.names[0], int) else "site"
+        rows = []
+        for k, (i, new, value, left) in enumerate(steps, 1):
+            name = f"{self.names[i]}{' (required)' * (k <= self.required)}"
+            place = (f"{values[i]:.8g}" for values in places.values())
+            rows.append([str(k), name, *place, f"{new:.4g}", f"{value:.4f}", f"{left:.1%}"])
         header = ["size", site, *places, "new variance", "log det", "unexplained"]
-        blocks.append(Table("Chosen sites, and the gain from each", header, rows))
-        if others := self._others():
-            worst = np.array(others)[np.argsort(-self.remaining_variances[others], kind="stable")]
-            rows = [
-                [
-                    str(self.names[i]),
-                    f"{self.variances[i]:.4g}",
-                    f"{self.remaining_variances[i]:.4g}",
-                ]
-                for i in worst[:_WORST_SHOWN]
-            ]
-            title = (
-                "Other sites"
-                if len(rows) == len(others)
-                else "Other sites with the most variance left"
-            )
-            blocks += [
-                Table(title, [site, "variance", "variance left"], rows),
-                f"Over the {len(others):,} not chosen, the mean variance falls from "
-                f"{self.variances[others].mean():.4g} to "
-                f"{self.remaining_variances[others].mean():.4g}.",
-            ]
-        return blocks
+        return Table("Chosen sites, and the gain from each", header, rows)
+
+    def _left_out(self, site: str) -> list[Block]:
+        if not (others := self._others()):
+            return []
+        before, after = self.variances, self.remaining_variances
+        worst = np.array(others)[np.argsort(-after[others], kind="stable")[:_WORST_SHOWN]]
+        rows = [[str(self.names[i]), f"{before[i]:.4g}", f"{after[i]:.4g}"] for i in worst]
+        title = "Other sites" + " with the most variance left" * (len(rows) < len(others))
+        return [
+            Table(title, [site, "variance", "variance left"], rows),
+            f"Over the {len(others):,} not chosen, the mean variance falls from "
+            f"{before[others].mean():.4g} to {after[others].mean():.4g}.",
+        ]
 
     def _verdict(self) -> str:
         if self.optimal:

@@ -1,16 +1,12 @@
 """The result of `sensitivity`."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from lindley.results.base import Block, Result, Table
+from lindley.results.base import Result
+from lindley.results.blocks import Block, Table
 from lindley.results.design import Design
 from lindley.results.format import strict, with_error
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -27,7 +23,7 @@ class Scenario:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Sensitivity(Result):
-    sign = "efficiency_error"
+    key_column = "efficiency_error"
 
     design: Design
     scenarios: list[Scenario]  # the first is the study as stated
@@ -38,16 +34,12 @@ class Sensitivity(Result):
     def efficiencies(self) -> dict[str, float]:
         return {one.change: one.efficiency for one in self.scenarios}
 
-    @property
-    def table(self) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame(map(asdict, self.scenarios))
+    def _rows(self) -> list[dict[str, Any]]:
+        return [asdict(one) for one in self.scenarios]
 
     def to_dict(self) -> dict[str, Any]:
-        scenarios = strict([asdict(one) for one in self.scenarios])
         named = {"criterion": self.design.criterion, "seed": self.seed}
-        return named | {"scenarios": scenarios, "notes": self.notes}
+        return named | {"scenarios": strict(self._rows()), "notes": self.notes}
 
     def blocks(self) -> list[Block]:
         unit = f" ({self.design.unit})" if self.design.unit else ""
@@ -55,8 +47,8 @@ class Sensitivity(Result):
             [one.change, _kept(one), with_error(one.value, one.error)] for one in self.scenarios
         ]
         title = "Efficiency against the best design found for each changed study"
-        blocks: list[Block] = [Table(title, ["study", "efficiency", f"value{unit}"], rows)]
-        return blocks[: len(rows)] + list(self.notes)
+        table = Table(title, ["study", "efficiency", f"value{unit}"], rows)
+        return [table, *self.notes] if rows else [*self.notes]
 
 
 def _kept(scenario: Scenario) -> str:

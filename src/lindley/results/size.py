@@ -1,32 +1,19 @@
 """The result of `size`."""
 
-from __future__ import annotations
-
+import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lindley.files.replacing import check_table
-from lindley.results.base import Block, Result, Table
+from lindley.results.base import Result
+from lindley.results.blocks import Block, Table
 from lindley.results.design import Design
 from lindley.results.format import figure, strict
-from lindley.results.wording import runs_table, valued
 from lindley.study.study import Study
 from lindley.study.summaries import Summarised
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-def precisions(result: Design, errors: float = 0) -> dict[str, float]:
-    """Posterior standard deviations, plus so many of their errors.
-
-    Where the criterion ignores the prior, they are the median standard errors.
-    """
-    found = result.diagnostics.precisions if result.diagnostics else []
-    if not result.kind.uses_prior:
-        return {one.name: one.median_standard_error for one in found}
-    return {one.name: one.posterior_sd + errors * one.posterior_sd_error for one in found}
+_MOST_COLUMNS = 8  # of standard deviations, in a terminal
 
 
 def check_sizes_output(path: str | Path, study: Study) -> None:
@@ -49,25 +36,19 @@ class Sizes(Result):
         """The smallest that reaches the goal, or else the largest."""
         return next((one for one in self.designs if len(one.runs) == self.runs), self.designs[-1])
 
-    def _records(self) -> list[dict[str, float]]:
+    def _rows(self) -> list[dict[str, float]]:
         return [
             {"runs": len(one.runs), "value": one.value, "error": one.error}
-            | {f"sd({name})": sd for name, sd in precisions(one).items()}
+            | {f"sd({name})": sd for name, sd in one.standard_deviations().items()}
             for one in self.designs
         ]
-
-    @property
-    def table(self) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame(self._records())
 
     def to_dict(self) -> dict[str, Any]:
         sizes = {
             "runs": self.runs,
             "proved": self.proved,
             "goal": self.goal or None,
-            "sizes": strict(self._records()),
+            "sizes": strict(self._rows()),
         }
         return self.design.to_dict() | sizes | {"stopped_early": self.stopped_early}
 
@@ -81,19 +62,14 @@ class Sizes(Result):
 
     def blocks(self) -> list[Block]:
         chosen = self.design
-        names = list(precisions(chosen))[:8]
-        rows = [
-            [
-                str(len(one.runs)),
-                valued(one),
-                *(figure(precisions(one).get(n, float("inf"))) for n in names),
-            ]
-            for one in self.designs
-        ]
+        names, rows = list(chosen.standard_deviations())[:_MOST_COLUMNS], []
+        for one in self.designs:
+            sds = (one.standard_deviations().get(name, math.inf) for name in names)
+            rows.append([str(len(one.runs)), one.value_text, *map(figure, sds)])
         header = ["runs", "value", *(f"sd({name})" for name in names)]
         blocks: list[Block] = [Table(f"{chosen.label}, by the number of runs", header, rows)]
         if self.stopped_early:
             blocks.append("Stopped early, so the later designs may not be the best.")
         if self.runs:
-            blocks += [self._verdict(), runs_table(chosen, "The design")]
+            blocks += [self._verdict(), chosen.runs_table("The design")]
         return blocks

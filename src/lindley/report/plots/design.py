@@ -10,11 +10,11 @@ from matplotlib.ticker import MaxNLocator
 from lindley.errors import InputError
 from lindley.factors import names_of
 from lindley.models.families import Bernoulli
-from lindley.report.curves import curves_of
-from lindley.report.lines import along, bands, settings_of
 from lindley.report.plots import style
 from lindley.report.plots.style import BLUE, COLOURS, GREY, INK, ORANGE
+from lindley.results.curves import curves_of
 from lindley.results.design import Design
+from lindley.results.slices import along, bands, settings_of
 
 _DOTS: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 3}
 
@@ -28,6 +28,7 @@ def predictive(
     j = style.position(factor, study.factors, "factor")
     k = style.position(response, study.likelihood.responses, "response")
     ax, found = style.axes(ax), bands(study, result.runs, j, k, result.seed)
+    categorical = bool(names_of(list(study.factors.values())[j]))
     binary = isinstance(study.likelihood.varies[k], Bernoulli)
     entries: dict[str, Any] = {}
     areas: list[Any]
@@ -35,7 +36,7 @@ def predictive(
     for i, (band, colour) in enumerate(zip(found, COLOURS, strict=False)):
         x, (at, middles) = band.settings, band.runs
         spans = [(band.data, 0.13)] * (not binary) + [(band.centre, 0.3)]
-        if names_of(list(study.factors.values())[j]):
+        if categorical:
             width = 0.7 / len(found)
             x, at = (values + width * (i - (len(found) - 1) / 2) for values in (x, at))
             areas = [ax.bar(x, s[2] - s[0], width, s[0], color=colour, alpha=a) for s, a in spans]
@@ -49,20 +50,13 @@ def predictive(
             entries[band.label] = line
         else:
             entries = {"runs": dots, "curve": areas[-1]} | ({} if binary else {"data": areas[0]})
-    if not names_of(list(study.factors.values())[j]):  # dots that overlap can be counted here
+    if not categorical:  # dots that overlap can be counted here
         at = np.unique(result.runs[:, j])
         ax.vlines(at, 0, 0.04, ORANGE, lw=0.8, transform=ax.get_xaxis_transform())
     if seen := study.history:
         many = len(seen.runs) > 500
-        entries["observed"] = ax.scatter(
-            seen.runs[:, j],
-            seen.values[:, k],
-            3 if many else 16,
-            INK,
-            marker="x",
-            lw=1,
-            rasterized=many,
-        )
+        look: dict[str, Any] = {"s": 3 if many else 16, "c": INK, "lw": 1, "rasterized": many}
+        entries["observed"] = ax.scatter(seen.runs[:, j], seen.values[:, k], marker="x", **look)
     style.factor_axis(ax, study, j)
     name = style.text(study.likelihood.responses[k])
     ax.set_ylabel(f"chance of {name}" if binary else name)
@@ -97,7 +91,7 @@ def profile(result: Design, ax: Axes | None = None, factor: str | None = None) -
 
 
 def equivalence(result: Design, ax: Axes | None = None) -> Axes:
-    """The worth of each allowed run over that of the design's own. At an optimum none is over 1."""
+    """The equivalence theorem's function over the allowed runs. At an optimum, none is over 1."""
     style.require(result, Design)
     curves = curves_of(result)
     space = curves.space
@@ -111,13 +105,17 @@ def equivalence(result: Design, ax: Axes | None = None) -> Axes:
         x = settings_of(space, 0, 320, points[:, 0])
         x = np.union1d(x, along(space, points[0], 0, 48)[0][:, 0])
         allowed = space.allows(x[:, None])
-        worth = curves.worth(np.vstack([points, x[allowed, None]]))
-        at, own, others = points[:, 0], worth[: len(points)], np.full(len(x), np.nan)
-        others[allowed] = worth[len(points) :]
+        derivative = curves.directional_derivative(np.vstack([points, x[allowed, None]]))
+        at, own, others = points[:, 0], derivative[: len(points)], np.full(len(x), np.nan)
+        others[allowed] = derivative[len(points) :]
         style.factor_axis(ax, result.study, 0)
     else:
-        worth = curves.worth(np.vstack([points, curves.pool[:1024]]))
-        x, others, own = np.linspace(0, 100, len(worth)), np.sort(worth), worth[: len(points)]
+        derivative = curves.directional_derivative(np.vstack([points, curves.pool[:1024]]))
+        x, others, own = (
+            np.linspace(0, 100, len(derivative)),
+            np.sort(derivative),
+            derivative[: len(points)],
+        )
         at = x[np.searchsorted(others, own)]
         ax.set_xlabel("allowed runs, ranked by worth (%)")
     ax.plot(x, others, color=BLUE, lw=1.3, marker="." * (len(x) < 40))

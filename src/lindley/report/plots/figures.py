@@ -1,24 +1,25 @@
 """Pictures of what a design is worth, and of what data have taught."""
 
-from itertools import cycle
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from lindley.errors import InputError
 from lindley.priors.rules import sampled_atoms
-from lindley.report.curves import curves_of
 from lindley.report.plots import style
 from lindley.report.plots.style import BLUE, COLOURS, GREY, INK, ORANGE
 from lindley.results.comparison import Comparison
+from lindley.results.curves import curves_of
 from lindley.results.design import Design
 from lindley.results.posterior import Next, Posterior
 from lindley.results.selection import Selection
 from lindley.results.sensitivity import Sensitivity
-from lindley.results.size import Sizes, precisions
+from lindley.results.size import Sizes
+from lindley.study.summaries import Summarised
 
 MOST_BARS = 30
+_MOST_LEVELS = 40  # a prior with no more values than this is drawn as discrete
+_AXIS_LABELS = {"shannon": "information gain"}
 
 
 def shares_left(result: Design) -> tuple[str, dict[str, float]]:
@@ -26,13 +27,11 @@ def shares_left(result: Design) -> tuple[str, dict[str, float]]:
     found = result.diagnostics.precisions if result.diagnostics else []
     found = [one for one in found if 1e-99 < one.prior_sd < np.inf]
     if any(np.isfinite(one.posterior_sd) for one in found):
-        label, shares = "posterior", [one.posterior_sd / one.prior_sd for one in found]
+        label, shares = "posterior", {one.name: one.posterior_sd / one.prior_sd for one in found}
     else:
-        label, shares = (
-            "standard error",
-            [one.median_standard_error / one.prior_sd for one in found],
-        )
-    return label, {one.name: s for one, s in zip(found, shares, strict=True) if np.isfinite(s)}
+        label = "standard error"
+        shares = {one.name: one.median_standard_error / one.prior_sd for one in found}
+    return label, {name: share for name, share in shares.items() if np.isfinite(share)}
 
 
 def precision(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axes:
@@ -66,11 +65,12 @@ def precision(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axe
 
 
 def _precision_by_size(result: Sizes, ax: Axes) -> Axes:
-    sizes, each = [len(one.runs) for one in result.designs], list(map(precisions, result.designs))
+    sizes = [len(one.runs) for one in result.designs]
+    each = [one.standard_deviations() for one in result.designs]
     if not each[-1]:
         raise InputError("This picture needs parameters whose precision is known.")
     entries = {}
-    for name, colour in zip(list(each[-1])[: len(COLOURS)], cycle(COLOURS)):
+    for name, colour in zip(each[-1], COLOURS, strict=False):
         sds = [own.get(name, np.nan) for own in each]
         (entries[name],) = ax.plot(sizes, sds, ".-", color=colour)
     ax.set(xlabel="runs", ylabel="expected standard deviation", yscale="log")
@@ -112,7 +112,7 @@ def gain(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axes:
 
 
 def _value_label(result: Design) -> str:
-    name = "information gain" if result.criterion == "shannon" else f"{result.criterion} value"
+    name = _AXIS_LABELS.get(result.criterion, f"{result.criterion} value")
     return style.text(name) + f" ({result.unit})" * bool(result.unit)
 
 
@@ -156,30 +156,26 @@ def posterior(
     if not names:
         raise InputError("This picture needs a parameter that has a prior.")
     name = names[style.position(parameter, names, "parameter")]
+    j = prior.names.index(name)
     before = sampled_atoms(prior, 2**14, np.random.default_rng(found.seed))
-    samples = []
-    for theta, weights in (
-        (before.theta, before.weights),
-        (found.history.origin.prior.values(found.z), found.weights),
+    ax, entries, levels = style.axes(ax), dict[str, object](), np.unique(before.theta[:, j])
+    discrete = len(levels) <= _MOST_LEVELS
+    for label, colour, theta, weights in (
+        ("prior", GREY, before.theta, before.weights),
+        ("posterior", BLUE, found.history.origin.prior.values(found.z), found.weights),
     ):
-        if owner := name.rpartition(".")[0]:  # a rival's parameter, as if that rival were true
-            weights = weights * (theta[:, 0] == list(found.before.rivals or {}).index(owner))
-        samples.append((theta[:, prior.names.index(name)], weights))
-    ax, entries = style.axes(ax), dict[str, object]()
-    levels = np.unique(before.theta[:, prior.names.index(name)])
-    for (values, weights), label, colour in zip(
-        samples, ("prior", "posterior"), (GREY, BLUE), strict=True
-    ):
+        # A rival's parameter is drawn as if that rival were true.
+        values, weights = theta[:, j], weights * Summarised(found.before).active(theta)[:, j]
         if not weights.sum():
             continue
-        if len(levels) <= 40:
+        if discrete:
             mass = [weights[values == level].sum() / weights.sum() for level in levels]
             entries[label] = ax.vlines(levels, 0, mass, colour, lw=9 if colour == GREY else 4)
         else:
             ends = np.quantile(values, [0.001, 0.998], weights=weights, method="inverted_cdf")
             heights, edges = np.histogram(values, 30, tuple(ends), True, weights)
             entries[label] = ax.stairs(heights, edges, fill=True, color=colour, alpha=0.75)
-    ax.set(xlabel=style.text(name), ylabel="probability" if len(levels) <= 40 else "density")
+    ax.set(xlabel=style.text(name), ylabel="probability" if discrete else "density")
     ax.xaxis.set_major_locator(MaxNLocator(5))
     style.legend(ax, entries)
     return ax

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lindley.effort.costs import affordable
+from lindley.effort.reports import BAND_SECONDS
 from lindley.factors import Levels, names_of
 from lindley.models.families import Family
 from lindley.numerics.arrays import precise
@@ -12,25 +14,28 @@ from lindley.space.allowed import project
 from lindley.space.space import Space, row_keys
 from lindley.study.study import Study
 
-_MOST_GROUPS = 5
+_MOST_GROUPS = 5  # more bands than this hide each other
+_FEWEST_DRAWS, _MOST_DRAWS = 32, 1024  # a band is ragged with fewer, and no smoother with more
+_FEWEST_SETTINGS, _MOST_SETTINGS = 20, 160  # likewise, along the axis
+_PROJECTIONS = 30  # alternating, between a mixture's equations and the moved factor's setting
 
 
 def settings_of(space: Space, j: int, count: int, near: np.ndarray) -> np.ndarray:
     """At most `count` settings of factor j, in order. They crowd in on `near`, and include it."""
     factor, near = list(space.factors.values())[j], np.unique(near)
     if space.continuous[j]:
-        knots = np.unique([space.low[j], *_thinned(near, count // 4), space.high[j]])
+        knots = np.unique([space.low[j], *thinned(near, count // 4), space.high[j]])
         steps = np.linspace(0, len(knots) - 1, count // 3 + 1)
         crowded = np.interp(steps, np.arange(len(knots)), knots)
         even = np.linspace(knots[0], knots[-1], count - len(steps) - len(knots))
         return np.unique([*knots, *crowded, *even])
     listed = factor.codes if isinstance(factor, Levels) else near
     listed = listed if space.candidates is None else space.candidates[:, j]
-    own = _thinned(near, count // 4)
-    return np.union1d(own, _thinned(np.unique(listed), count - len(own)))
+    own = thinned(near, count // 4)
+    return np.union1d(own, thinned(np.unique(listed), count - len(own)))
 
 
-def _thinned(values: np.ndarray, most: int) -> np.ndarray:
+def thinned(values: np.ndarray, most: int) -> np.ndarray:
     return values[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
 
 
@@ -39,7 +44,7 @@ def moved(space: Space, run: np.ndarray, j: int, values: np.ndarray) -> np.ndarr
     runs = np.tile(run, (len(values), 1))
     runs[:, j] = values
     if equations := [c for c in space.constraints if c.equalities.any()]:
-        for _ in range(30):
+        for _ in range(_PROJECTIONS):
             runs = project(space, runs, *equations)
             if abs(runs[:, j] - values).max() < 1e-6 * (space.high[j] - space.low[j]):
                 break
@@ -73,8 +78,9 @@ def bands(study: Study, design: np.ndarray, j: int, response: int, seed: int) ->
     """One for each rival model or level of a categorical factor, if they are few; or else one."""
     space, model, prior = study.space, study.likelihood, study.prior
     design, rng = np.unique(design, axis=0), np.random.default_rng(seed)
-    values = settings_of(space, j, 20 if model.slow else 160, design[:, j])
-    count = int(np.clip(2 ** np.floor(np.log2(0.5 / model.cost / len(values))), 32, 1024))
+    steps = np.clip(BAND_SECONDS / (_FEWEST_DRAWS * model.cost), _FEWEST_SETTINGS, _MOST_SETTINGS)
+    values = settings_of(space, j, int(steps), design[:, j])
+    count = affordable(BAND_SECONDS, model.cost * len(values), _FEWEST_DRAWS, _MOST_DRAWS)
     points = uniforms(count, len(prior.names) + 1, rng)
     theta, noise = prior.values(prior.latent(points[:, :-1])), points[:, -1:]
 
@@ -89,12 +95,11 @@ def bands(study: Study, design: np.ndarray, j: int, response: int, seed: int) ->
             runs[~allowed] = anchor
             family = model.compute(theta[some], runs)[response]
             pair = [_middle(family), family.quantile(noise[some])]
-            valid = family.valid
-            parts.append(np.where(allowed & valid, pair, np.nan))
+            parts.append(np.where(allowed & family.valid, pair, np.nan))
         pooled, points = np.concatenate(parts, axis=1), np.full((3, 2, len(values)), np.nan)
         seen = np.isfinite(pooled).any(axis=1).all(axis=0)
         points[..., seen] = np.nanquantile(pooled[..., seen], [0.05, 0.5, 0.95], axis=1)
-        shown = _thinned(own, 200)
+        shown = thinned(own, 200)
         middles = np.median(_middle(model.compute(theta[draws], shown)[response]), axis=0)
         return Band(label, values, points[:, 0], points[:, 1], np.stack([shown[:, j], middles]))
 

@@ -1,17 +1,19 @@
 """The numbers behind a design's pictures, and the rules for which pictures exist."""
 
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
-from lindley.api.scoring import allowed_runs
 from lindley.criteria.catalogue import criterion_for
-from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.objective import Objective
+from lindley.effort.reports import MAX_COST_OF_CHECKS, PROFILE_SECONDS
+from lindley.errors import InputError
 from lindley.estimators.estimate import Estimate
 from lindley.numerics.arrays import precise
-from lindley.report.lines import along
 from lindley.results.design import Design
+from lindley.results.pool import allowed_runs
+from lindley.results.slices import along, thinned
 from lindley.search.approximate import apportion, weigher_for
 from lindley.search.exact import objective_near
 from lindley.settings import Settings
@@ -19,8 +21,7 @@ from lindley.study.study import MAX_RUNS
 from lindley.study.survey import surveyed
 
 _OPTIONS = 48  # with the run itself, the number that a search has compiled its moves for
-_PROFILE_SECONDS = 1.5
-_SLOW = 5e-6  # seconds for one draw at one run
+_FEWEST_PROFILES, _MOST_PROFILES = 3, 6  # runs moved in one picture; there are six colours
 
 
 class Curves:
@@ -38,9 +39,9 @@ class Curves:
             self.pool = allowed_runs(self.criterion)
 
     @property
-    def slow(self) -> bool:
-        """Whether scoring other designs would take much longer than a report should."""
-        return self.study.likelihood.cost > _SLOW
+    def affordable(self) -> bool:
+        """Whether a report has the time to score other designs."""
+        return self.study.likelihood.cost <= MAX_COST_OF_CHECKS
 
     @property
     def singular(self) -> bool:
@@ -50,14 +51,11 @@ class Curves:
     @precise()
     def defined(self) -> bool:
         """Whether the model holds at other runs too, which scoring a given design never checks."""
-        theta = self.criterion.atoms(256, "search").theta[:256]
-        if isinstance(self.criterion, FisherCriterion) and self.criterion.point:
-            theta = self.criterion.point.theta
-        model, runs = self.study.likelihood, self.pool[:1024]
-        data = model.compute(
-            theta[: self.criterion.affordable(0.1, len(runs) * model.cost, 1, 256)], runs
-        )
-        return all(family.valid.all() for family in data)
+        try:
+            self.criterion.check_model(self.pool[:1024])
+        except InputError:
+            return False
+        return True
 
     @cached_property
     def movable(self) -> list[int]:
@@ -81,13 +79,13 @@ class Curves:
         """For some runs: its setting of factor j, other settings, and the change in value there."""
         runs, objective = self.result.runs, self.objective
         each = objective.seconds(len(runs))[1] * _OPTIONS * len(self.movable)
-        if 3 * each > _PROFILE_SECONDS:
+        if _FEWEST_PROFILES * each > PROFILE_SECONDS:
             objective, each = objective.sketch(0), each / len(objective.kernels)
         distinct = np.unique(runs, axis=0, return_index=True)[1]
         distinct = distinct[np.argsort(runs[distinct, j], kind="stable")]
-        count = min(len(distinct), int(np.clip(_PROFILE_SECONDS / each, 3, 6)))
+        count = int(np.clip(PROFILE_SECONDS / each, _FEWEST_PROFILES, _MOST_PROFILES))
         found = []
-        for i in distinct[np.linspace(0, len(distinct) - 1, count).round().astype(int)]:
+        for i in thinned(distinct, count):
             options, allowed = along(self.space, runs[i], j, _OPTIONS)
             padded = np.tile(runs[i], (_OPTIONS + 1, 1))
             padded[: len(options)][allowed] = options[allowed]
@@ -98,7 +96,7 @@ class Curves:
 
     @cached_property
     @precise()
-    def relaxed(self) -> FisherCriterion | None:
+    def relaxed(self) -> Any:
         """The criterion as the equivalence theorem sees it. E has a crease, and no one slope."""
         if not self.result.kind.has_slope or self.result.efficiency_bound is None or self.singular:
             return None
@@ -106,9 +104,8 @@ class Curves:
         return relaxed if relaxed and (relaxed.uses_prior or not self.result.unidentified) else None
 
     @precise()
-    def worth(self, runs: np.ndarray) -> np.ndarray:
-        """The equivalence theorem's function at these runs, scaled so that its limit is 1."""
-        assert self.relaxed
+    def directional_derivative(self, runs: np.ndarray) -> np.ndarray:
+        """The equivalence theorem's d(x, design), scaled so that at an optimum none is over 1."""
         result, relaxed = self.result, self.relaxed
         count = len(result.runs)
         mass, weights = float(count), np.full(count, 1 / count)

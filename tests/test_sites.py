@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import lindley as ly
 from lindley.control import Control
-from lindley.sites import bounds, exact, exchange
+from lindley.sites import bounds, branch_and_bound, exchange
 from lindley.sites.covariance import Covariance
 from lindley.sites.kernels import Kernel
-from lindley.sites.relaxations import RELAXATIONS, extended
+from lindley.sites.relaxations import RELAXATIONS, extended_factorisation
 
 
 def examples(count):
@@ -71,19 +71,21 @@ def test_the_answer_equals_brute_force_under_its_bound(problem, prove):
 def test_each_plane_lies_above_every_subset_wherever_its_solver_stops(problem, iterations):
     matrix, size, rng = problem
     subsets, values = enumerated(matrix, size)
-    start = bounds.Start(rng.normal(0, 3, len(matrix)))
-    relaxations = [relax(matrix, size) for relax in RELAXATIONS.values()]
+    start = bounds.Iterate(rng.normal(0, 3, len(matrix)))
+    relaxations = [one.oracle(matrix, size) for one in RELAXATIONS]
     pool = rng.permutation(len(matrix))[: size + 1]
-    planes = [extended(wrap(matrix), size, pool, rng.random(size + 1))]
+    planes = [extended_factorisation(wrap(matrix), size, pool, rng.random(size + 1))]
     for relaxation in filter(None, relaxations):
-        planes.append(bounds.tighten(relaxation, size, start, iterations, -np.inf, Control()).plane)
+        planes.append(
+            bounds.mirror_ascent(relaxation, size, start, iterations, -np.inf, Control()).plane
+        )
     for plane in planes:
         assert (plane.offset + plane.scores[subsets].sum(1) >= values - 1e-8).all()
 
 
 @pytest.mark.parametrize("open_nodes", [10**7, 0])
 def test_branch_and_bound_finds_the_optimum_from_a_poor_subset(open_nodes, monkeypatch):
-    monkeypatch.setattr(exact, "_MAX_OPEN", open_nodes)
+    monkeypatch.setattr(branch_and_bound, "_MAX_OPEN", open_nodes)
 
     @examples(60)
     @given(problems())
@@ -91,7 +93,7 @@ def test_branch_and_bound_finds_the_optimum_from_a_poor_subset(open_nodes, monke
         matrix, size, _ = problem
         subsets, values = enumerated(matrix, size)
         poor = subsets[np.argmin(np.where(values > values.max() - 5, values, np.inf))]
-        tree = exact.Tree(wrap(matrix), poor, Control())
+        tree = branch_and_bound.BranchAndBound(wrap(matrix), poor, Control())
         bound = tree.search(values.max() + 100)
         assert tree.value == pytest.approx(values.max(), abs=2e-6)
         assert values.max() - 1e-8 <= bound <= values.max() + 2e-6

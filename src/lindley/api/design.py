@@ -109,15 +109,19 @@ def _weighted(
             f"There is no approximate design under '{criterion.name}' for this study. "
             "Use the criterion D, A, E, I or laplace, or ask for an exact design."
         )
-    smooth = criterion.model.smooth
-    found, proved = (best_weights if smooth else zoomed_weights)(relaxed, pool, efficiency)
-    bound = fresh_bound(relaxed, pool, found, proved) if smooth else proved
+    differentiable = criterion.model.differentiable
+    found, proved = (best_weights if differentiable else zoomed_weights)(relaxed, pool, efficiency)
+    bound = fresh_bound(relaxed, pool, found, proved) if differentiable else proved
     with suppress(OutOfTime):
-        if criterion.often_singular and smooth:
+        if criterion.often_singular and differentiable:
             tied, found = found, untied_weights(criterion, pool, found, tiebreak)
             values = (relaxed.assess(one.points, one.weights).value for one in (found, tied))
             bound = bound and bound * min(criterion.efficiency(*values) or 0, 1)
-    notes = [] if smooth else ["For a simulator, the bound holds among the runs that were tried."]
+    notes = (
+        []
+        if differentiable
+        else ["For a simulator, the bound holds among the runs that were tried."]
+    )
     if study.space.coupled:
         notes.append(f"Only whole runs can keep to {study.space.joint_limits}; weights do not.")
     result = scored_if_time(relaxed, found.points, found.weights)

@@ -64,7 +64,7 @@ def with_bound(result: Design, criterion: Criterion, pool: np.ndarray | None = N
     """The equivalence theorem's bound, if the criterion is a concave function of weights."""
     concave = criterion.takes_weights or result.estimate.closed_form
     # It would call a simulator at every run allowed.
-    if not (concave and criterion.model.smooth) or criterion.settings.control.expired:
+    if not (concave and criterion.model.differentiable) or criterion.settings.control.expired:
         return result
     if result.singular:
         return replace(result, efficiency_bound=0.0)
@@ -83,7 +83,7 @@ def check_windows(criterion: Criterion, efficiency: float | None, weighted: bool
         return
     if not (is_number(efficiency) and 0 < efficiency < 1):
         raise InputError(f"Give windows the efficiency to keep, such as 0.95, not {efficiency}.")
-    if not criterion.model.smooth:
+    if not criterion.model.differentiable:
         raise InputError("Windows take too many calls for a simulator. Use compare on a few slips.")
     study = criterion.study
     if weighted or not study.space.continuous.any() or callable(study.criterion):

@@ -16,26 +16,13 @@ from lindley.sites.matrices import read_covariance
 from lindley.sites.network import Name, Network, find
 from lindley.sites.places import locate, read_places
 from lindley.sites.readings import read_readings
-from lindley.sites.solve import account, solve
+from lindley.sites.solve import conditioning, solve
 
 __all__ = ["Kernel", "select"]
 
 _REFERENCES = [
     "Shewry and Wynn (1987). Maximum entropy sampling. Journal of Applied Statistics 14.",
     "Glover (1989). Tabu search, part I. ORSA Journal on Computing 1.",
-]
-_LINX = [
-    "Anstreicher (2020). Efficient solution of maximum-entropy sampling problems. "
-    "Operations Research 68.",
-]
-_FACTORISATION = [
-    "Chen, Fampa and Lee (2023). On computing with some convex relaxations for the "
-    "maximum-entropy sampling problem. INFORMS Journal on Computing 35.",
-    "Li (2024). The augmented factorization bound for maximum-entropy sampling. arXiv.",
-]
-_BRANCHING = [
-    "Ko, Lee and Queyranne (1995). An exact algorithm for maximum entropy sampling. "
-    "Operations Research 43.",
 ]
 
 
@@ -68,13 +55,10 @@ def select(
         rng = np.random.default_rng(seed)
         found = solve(network, size, inside, outside, exact, rng, control)
         stopped_early = control.expired
-        effect = account(network.covariance, found.order)
+        effect = conditioning(network.covariance, found.order)
     notes = list(network.notes)
-    if repeats := int((network.twins != np.arange(len(network.twins))).sum()):
+    if repeats := int((network.duplicate_of != np.arange(len(network.duplicate_of))).sum()):
         notes.append(f"Sites that duplicate another: {repeats:,}. At most one of a kind is chosen.")
-    references = _REFERENCES + list(network.references)
-    references += _LINX if found.nodes or found.bound == "linx" else []
-    references += _FACTORISATION if found.nodes or "factorisation" in found.bound else []
     return Selection(
         reporter=write_report,
         names=network.names,
@@ -87,12 +71,12 @@ def select(
         unexplained=effect.unexplained,
         error=effect.rounding,
         gap=float(found.gap),
-        bound_method=found.bound,
-        method="pivoted Cholesky, tabu exchange" + (", branch and bound" if found.nodes else ""),
+        bound_method=found.bound.method,
+        method="pivoted Cholesky, tabu exchange" + ", branch and bound" * found.branched,
         seed=seed,
         stopped_early=stopped_early,
         notes=notes,
-        references=references + (_BRANCHING if found.nodes else []),
+        references=[*_REFERENCES, *network.references, *found.bound.references],
     )
 
 

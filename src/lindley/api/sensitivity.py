@@ -136,7 +136,7 @@ def _improved(criterion: Criterion, runs: np.ndarray, pool: np.ndarray) -> np.nd
     """Where a search from many starts would be slow, the design itself is the one start."""
     space, settings = criterion.study.space, criterion.settings
     start = runs if space.admits(runs) else even_design(space, len(runs), pool)
-    if settings.effort < 1 and criterion.model.smooth:
+    if settings.effort < 1 and criterion.model.differentiable:
         objective = objective_near(criterion, start, pool)
         if objective.seconds(len(runs))[0] * MULTISTART_GRADIENTS > settings.effort:
             if objective.noise > 1e-6:  # its blocks are samples, and two will do

@@ -211,7 +211,7 @@ class _SizeSearch:
         """Whether the equivalence theorem proves that no design of this size reaches the goal."""
         if not runs:
             return True
-        if not self.criterion.model.smooth:
+        if not self.criterion.model.differentiable:
             return False
         aims = [] if self.gain is None else [(self.criterion, self.gain)]
         if self.precision:

@@ -10,4 +10,4 @@ from lindley.space.allowed import pool_of_runs
 def allowed_runs(criterion: Criterion) -> np.ndarray:
     study, settings = criterion.study, criterion.settings
     pool = pool_of_runs(study.space, settings.rng("pool"))
-    return pool if criterion.model.smooth else thinned(study, pool, settings.effort)
+    return pool if criterion.model.differentiable else thinned(study, pool, settings.effort)

@@ -10,8 +10,8 @@ from scipy.linalg import blas, lapack
 
 EPS = float(np.finfo(float).eps)
 RESOLUTION = 1e-12  # a smaller share of a site's variance is lost in rounding
-NONE = np.zeros(0, int)
-_CHUNK = 1_000_000  # entries of a block; this many stay in the processor's cache
+NO_SITES = np.zeros(0, int)
+CHUNK = 1_000_000  # entries of a block; this many stay in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,12 @@ class Covariance:
         regular = lower is not None and (lower.diagonal() ** 2 > self.negligible[sites]).all()
         return lower if regular else None
 
-    def value(self, sites: np.ndarray) -> float:
+    def log_det(self, sites: np.ndarray) -> float:
         lower = self.factor(sites)
         return -np.inf if lower is None else log_det(lower)
 
     def given(self, known: np.ndarray, sites: np.ndarray) -> Covariance:
-        """The covariance of `sites` once the `known` ones are observed."""
+        """The Schur complement C[A, A] - C[A, K] inv(C[K, K]) C[K, A], for sites A and known K."""
         loadings = whiten(np.linalg.cholesky(self.block(known, known)), self.block(known, sites))
 
         def block(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -60,42 +60,45 @@ class Covariance:
                 entries -= loadings[:, rows].T @ loadings[:, columns]
             return entries
 
-        variances = self.variances[sites] - squares(loadings)
+        variances = self.variances[sites] - sum_squares(loadings)
         return Covariance(block, variances, self.negligible[sites], self.floor)
 
     def scan(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """These rows of the matrix, as (columns, block), some columns at a time."""
-        step = max(1, _CHUNK // max(1, len(rows)))
+        step = max(1, CHUNK // max(1, len(rows)))
         for start in range(0, len(self), step):
             columns = np.arange(start, min(start + step, len(self)))
             yield columns, self.block(rows, columns)
 
 
-def greedy(
-    covariance: Covariance, size: int, first: np.ndarray = NONE, favour: np.ndarray | float = 1.0
+def pivoted_cholesky(
+    covariance: Covariance,
+    size: int,
+    first: np.ndarray = NO_SITES,
+    weights: np.ndarray | float = 1.0,
 ) -> np.ndarray:
-    """Pivoted Cholesky: after `first`, always add the site with the most variance left.
+    """The greedy subset: after `first`, always add the site with the most variance left.
 
-    `favour` weights the variances. The result is short of `size` if the rank is lower, or if a
+    `weights` scale the variances. The result is short of `size` if the rank is lower, or if a
     site of `first` is determined by those before it.
     """
-    everyone = np.arange(len(covariance))
+    every_site = np.arange(len(covariance))
     left = covariance.variances.copy()
     factor = np.empty((size, len(left)))
     chosen = np.empty(size, int)
     for k in range(size if len(left) else 0):
         useful = left > covariance.negligible
-        chosen[k] = j = first[k] if k < len(first) else np.argmax(left * favour * useful)
+        chosen[k] = j = first[k] if k < len(first) else np.argmax(left * weights * useful)
         if not useful[j]:
             return chosen[:k]
-        row = covariance.block(chosen[k : k + 1], everyone)[0]
+        row = covariance.block(chosen[k : k + 1], every_site)[0]
         factor[k] = (row - factor[:k, j] @ factor[:k]) / np.sqrt(left[j])
         left -= factor[k] ** 2
         left[j] = 0
     return chosen[: len(left)]
 
 
-def first_twins(rows: np.ndarray) -> np.ndarray:
+def first_duplicates(rows: np.ndarray) -> np.ndarray:
     """For each row, the index of the first row that is identical to it."""
     seen: dict[bytes, int] = {}
     return np.array([seen.setdefault(row.tobytes(), i) for i, row in enumerate(rows + 0.0)])
@@ -124,6 +127,6 @@ def log_det(lower: np.ndarray) -> float:
     return 2 * float(np.log(lower.diagonal()).sum())
 
 
-def squares(block: np.ndarray) -> np.ndarray:
+def sum_squares(block: np.ndarray) -> np.ndarray:
     """The sum of squares of each column."""
     return np.einsum("ij,ij->j", block, block)

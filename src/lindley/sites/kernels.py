@@ -19,8 +19,8 @@ _SMOOTHNESS = {
     "gaussian": math.inf,
     "rbf": math.inf,
 }
-_MAX_SMOOTHNESS = 20
-_NEAR = 1e-12
+_MAX_SMOOTHNESS = 20  # beyond this the Bessel function overflows, and the limit serves as well
+_NEAR = 1e-12  # the least distance that the spline covers
 _FAR = 200  # the cap keeps products of correlations clear of subnormal numbers, which are very slow
 _STEP = 5e-4  # in the logarithm of distance: a spline this fine is as exact as the Bessel function
 
@@ -55,16 +55,12 @@ class Kernel:
             )
         if name != "matern" and self.smoothness is not None:
             raise InputError(f"The {name} kernel has no smoothness. Leave it out, or use matern.")
+        smoothness = 1 if self.smoothness is None else self.smoothness
         for what, value, low, high in [
             ("length scale", self.length_scale, 1e-100, 1e100),
             ("variance", self.variance, 1e-100, 1e100),
             ("nugget", self.nugget, 0, 1e100),
-            (
-                "smoothness",
-                1 if self.smoothness is None else self.smoothness,
-                0.05,
-                _MAX_SMOOTHNESS,
-            ),
+            ("smoothness", smoothness, 0.05, _MAX_SMOOTHNESS),
         ]:
             if not (isinstance(value, Real) and low <= float(value) <= high):
                 raise InputError(f"The {what} must be from {low:g} to {high:g}, not {value!r}.")
@@ -108,6 +104,7 @@ class Kernel:
 
 
 def _matern(nu: float, r: np.ndarray) -> np.ndarray:
+    """2^(1 - nu) / Gamma(nu) * r^nu * K_nu(r), where r = sqrt(2 nu) * distance."""
     from scipy.special import kv
 
     with np.errstate(all="ignore"):

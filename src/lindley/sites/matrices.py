@@ -16,7 +16,7 @@ from lindley.files.arrays import (
 )
 from lindley.files.names import fold
 from lindley.files.sheets import Source
-from lindley.sites.covariance import RESOLUTION, Covariance, cholesky, first_twins
+from lindley.sites.covariance import RESOLUTION, Covariance, cholesky, first_duplicates
 from lindley.sites.network import Name, Network
 
 MAX_SITES = 10_000
@@ -27,7 +27,7 @@ def read_covariance(source: Source) -> Network:
     label, matrix, names = _read(source)
     matrix, resolution, floor = _checked(label, matrix, names)
     covariance = Covariance.of(matrix, resolution * matrix.diagonal(), floor)
-    return Network(covariance, names, first_twins(matrix))
+    return Network(covariance, names, first_duplicates(matrix))
 
 
 def _read(source: Source) -> tuple[str, np.ndarray, Sequence[Name]]:
@@ -56,10 +56,8 @@ def _read(source: Source) -> tuple[str, np.ndarray, Sequence[Name]]:
             "Give coordinates and a kernel instead."
         )
     matrix = np.array([sheet.numbers(j) for j in range(side, n + side)]).T
-    across, down = (
-        [name.strip() for name in sheet.header[side:]],
-        row_names(sheet, 0) if side else [],
-    )
+    across = [name.strip() for name in sheet.header[side:]]
+    down = row_names(sheet, 0) if side else []
     if any(across) and not all(across):
         raise InputError(
             f"{sheet.label}: column {across.index('') + side + 1} has no name. Add it."
@@ -94,9 +92,9 @@ def _checked(
         )
     if ((variances > 1e100) | ((variances < 1e-100) & (variances > 0))).any():
         raise InputError(f"{label} has variances outside 1e-100 to 1e100. Change the units.")
-    spreads = np.sqrt(np.where(variances > 0, variances, 1e-12 * variances.max()))
+    sds = np.sqrt(np.where(variances > 0, variances, 1e-12 * variances.max()))
     with np.errstate(over="ignore"):
-        correlation = (matrix / spreads / spreads[:, None]).clip(-1e100, 1e100)
+        correlation = (matrix / sds / sds[:, None]).clip(-1e100, 1e100)
     i, j = divmod(int(np.abs(correlation - correlation.T).argmax()), len(matrix))
     if abs(correlation[i, j] - correlation[j, i]) > _ROUNDING:
         raise InputError(

@@ -16,15 +16,15 @@ Name = str | int  # a row, counted from 0, where the sites have no names
 class Network:
     covariance: Covariance
     names: Sequence[Name]
-    twins: np.ndarray  # for each site, the first site that is identical to it
+    duplicate_of: np.ndarray  # for each site, the first that is identical to it
     coordinates: dict[str, np.ndarray] | None = None
     notes: tuple[str, ...] = ()  # what was assumed while reading
     references: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         seen: dict[Name, int] = {}
-        for name, twin in zip(self.names, self.twins.tolist(), strict=True):
-            if seen.setdefault(name, twin) != twin:
+        for name, original in zip(self.names, self.duplicate_of.tolist(), strict=True):
+            if seen.setdefault(name, original) != original:
                 raise InputError(f"Two different sites are both called '{name}'. Rename one.")
 
 

@@ -9,7 +9,7 @@ from lindley.errors import InputError
 from lindley.files.arrays import behead, counts_rows, holds_labels, is_text, load_block, row_names
 from lindley.files.names import match_headings
 from lindley.files.sheets import Sheet, Source
-from lindley.sites.covariance import first_twins
+from lindley.sites.covariance import first_duplicates
 from lindley.sites.kernels import Kernel
 from lindley.sites.network import Name, Network, listed
 
@@ -32,7 +32,7 @@ def read_places(source: Source, kernel: Kernel) -> Network:
     if "lon" in coordinates:
         points, where = _on_globe(*points.T), f"{where}, in km on the globe"
     note = f"The covariance is the {kernel}, over {where}."
-    return Network(kernel.on(points), names, first_twins(points), coordinates, (note,))
+    return Network(kernel.on(points), names, first_duplicates(points), coordinates, (note,))
 
 
 def locate(network: Network, source: Source) -> Network:

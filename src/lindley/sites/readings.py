@@ -10,7 +10,7 @@ from lindley.errors import InputError
 from lindley.files.arrays import behead, counts_rows, holds_labels, is_text, is_whole, load_block
 from lindley.files.cells import is_missing
 from lindley.files.sheets import Sheet, Source
-from lindley.sites.covariance import RESOLUTION, Covariance, first_twins
+from lindley.sites.covariance import RESOLUTION, Covariance, first_duplicates
 from lindley.sites.network import Name, Network, listed
 
 MAX_SITES = 5000
@@ -26,6 +26,8 @@ _SUMMARY = re.compile(
     r"(?i)\W*(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\W*"
 )
 _GAP_CODES = [-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999, -32768, 999, 9999, 99999]
+_MIN_SHRINKAGE = 1e-6  # keeps the estimate invertible
+_CONVERGED = 1e-4  # the change in any correlation: far below its sampling error
 _EFFORT = 3e11  # multiplications spent on filling gaps
 _REFERENCES = (
     "Ledoit and Wolf (2004). A well-conditioned estimator for large-dimensional covariance "
@@ -65,11 +67,11 @@ def read_readings(source: Source, control: Control) -> Network:
             f"{sheet.label}: no site has {MIN_READINGS} readings that vary. Give more rows."
         )
     # Shrinkage would make a repeated column look like a new site.
-    twins = np.where(usable, first_twins(data.T), np.arange(len(names)))
-    (distinct,) = np.nonzero(usable & (twins == np.arange(len(names))))
+    duplicate_of = np.where(usable, first_duplicates(data.T), np.arange(len(names)))
+    (distinct,) = np.nonzero(usable & (duplicate_of == np.arange(len(names))))
     matrix = np.zeros((len(names), len(names)))
     matrix[np.ix_(distinct, distinct)], shrinkage = estimate(data[:, distinct], control)
-    matrix = matrix[np.ix_(twins, twins)]
+    matrix = matrix[np.ix_(duplicate_of, duplicate_of)]
 
     notes = [
         f"The covariance is estimated from {len(data):,} rows of readings, "
@@ -82,7 +84,7 @@ def read_readings(source: Source, control: Control) -> Network:
         notes.append(f"Left out, for want of {MIN_READINGS} readings that vary: {listed(idle)}.")
     floor = shrinkage * matrix.diagonal()[distinct].min()
     covariance = Covariance.of(matrix, RESOLUTION * matrix.diagonal(), floor)
-    return Network(covariance, names, twins, notes=tuple(notes), references=_REFERENCES)
+    return Network(covariance, names, duplicate_of, notes=tuple(notes), references=_REFERENCES)
 
 
 def _has_header(sheet: Sheet) -> bool:
@@ -184,9 +186,9 @@ def estimate(data: np.ndarray, control: Control) -> tuple[np.ndarray, float]:
     """A positive definite covariance of the columns, and the Ledoit-Wolf shrinkage in it.
 
     A gap filled with the site's mean would make the site look unlike the rest, and so worth
-    choosing. Gaps get their conditional means and covariances instead, by EM.
+    choosing. Regularised EM (Schneider 2001) fills the missing part m of a row from the observed
+    part o instead: with precision P, x_m has mean -inv(P_mm) P_mo x_o and covariance inv(P_mm).
     """
-
     data = data[~np.isnan(data).all(1)]
     gaps, n = np.isnan(data), data.shape[1]
     patterns, pattern_of = np.unique(gaps, axis=0, return_inverse=True)
@@ -200,18 +202,19 @@ def estimate(data: np.ndarray, control: Control) -> tuple[np.ndarray, float]:
         mean = filled.mean(0)
         centred = filled - mean
         scatter = (centred.T @ centred + gap_scatter) / len(data)
-        spreads = np.sqrt(scatter.diagonal())
-        shrinkage = max(_ledoit_wolf(centred / spreads), 1e-6)
-        correlation = (1 - shrinkage) * scatter / np.outer(spreads, spreads) + shrinkage * np.eye(n)
-        if k == rounds - 1 or np.abs(correlation - previous).max() < 1e-4 or control.expired:
+        sds = np.sqrt(scatter.diagonal())
+        shrinkage = max(_ledoit_wolf(centred / sds), _MIN_SHRINKAGE)
+        correlation = (1 - shrinkage) * scatter / np.outer(sds, sds) + shrinkage * np.eye(n)
+        if k == rounds - 1 or np.abs(correlation - previous).max() < _CONVERGED or control.expired:
             break
         previous, precision, gap_scatter = correlation, np.linalg.inv(correlation), np.zeros((n, n))
-        pulls = np.where(gaps, 0, centred / spreads) @ precision
+        scores = np.where(gaps, 0, centred / sds) @ precision
         for pattern, rows in zip(patterns, rows_of, strict=True):
-            if len(lost := np.flatnonzero(pattern)):
-                inner = cho_solve(cho_factor(precision[np.ix_(lost, lost)]), np.eye(len(lost)))
-                guess = -pulls[np.ix_(rows, lost)] @ inner
-                filled[np.ix_(rows, lost)] = mean[lost] + spreads[lost] * guess
-                gap_scatter[np.ix_(lost, lost)] += len(rows) * inner
-        gap_scatter *= np.outer(spreads, spreads)
-    return correlation * np.outer(spreads, spreads), float(shrinkage)
+            if len(missing := np.flatnonzero(pattern)):
+                block = np.ix_(missing, missing)
+                covariance = cho_solve(cho_factor(precision[block]), np.eye(len(missing)))
+                expected = -scores[np.ix_(rows, missing)] @ covariance
+                filled[np.ix_(rows, missing)] = mean[missing] + sds[missing] * expected
+                gap_scatter[block] += len(rows) * covariance
+        gap_scatter *= np.outer(sds, sds)
+    return correlation * np.outer(sds, sds), float(shrinkage)

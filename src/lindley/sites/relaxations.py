@@ -1,7 +1,8 @@
-"""Relaxations of the subset problem, each of which yields planes that lie above every subset.
+"""Convex relaxations of the subset problem.
 
-A relaxation takes fractional memberships x, which sum to the size. Its plane is valid at any x, and
-is lowest at the relaxation's optimum, so a solver may stop whenever it likes.
+Each replaces the subset by memberships x in [0, 1]^n that sum to s. At any x it gives a dual
+feasible point: a plane above log det C[S, S] for every S. The plane is lowest at the relaxation's
+optimum, but is valid everywhere, so a solver may stop whenever it likes.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, eigh
 
-from lindley.sites.covariance import EPS, Covariance, cholesky, invert, log_det, squares
+from lindley.sites.covariance import EPS, Covariance, cholesky, invert, log_det, sum_squares
 
 
 class Plane(NamedTuple):
@@ -23,27 +24,34 @@ class Plane(NamedTuple):
     def bound(self, size: int) -> float:
         return self.offset + float(np.partition(self.scores, -size)[-size:].sum())
 
+    def blended(self, other: "Plane", share: float) -> "Plane":
+        offset = share * self.offset + (1 - share) * other.offset
+        return Plane(offset, share * self.scores + (1 - share) * other.scores)
+
 
 # From memberships and the last plane's scales to a plane, or None where rounding defeats it.
-Relaxation = Callable[[np.ndarray, np.ndarray | None], Plane | None]
+Oracle = Callable[[np.ndarray, np.ndarray | None], Plane | None]
+
+_MAX_ROUNDING = 1e-3  # in log det C; beyond this the inverse of C is not worth a bound
 
 
 def hadamard(variances: np.ndarray) -> Plane:
-    """A determinant is at most the product of the diagonal."""
+    """Hadamard's inequality: det C[S, S] <= the product of C[j, j] over S."""
     return Plane(0.0, np.log(variances))
 
 
-def linx(matrix: np.ndarray, size: int) -> Relaxation:
-    """The linx bound, with a scale of its own for each site's being in and being out.
+def linx(matrix: np.ndarray, size: int) -> Oracle:
+    """The linx bound (Anstreicher 2020): max over x of log det(C diag(x) C + diag(1 - x)) / 2.
 
+    Here each site has a scale of its own for being in, and for being out.
     det C[S, S] is the determinant of the matrix whose column j is C's if j is in S, and the
     identity's if not. Multiply that by any triangular T and apply Hadamard's inequality to the
     columns: the plane follows. The best T whitens C diag(x / inside) C + diag((1 - x) / outside),
     where the scales are the squared lengths of those columns, so each call refines them.
     """
     n, variances = len(matrix), matrix.diagonal()
-    spreads = np.sqrt(variances)
-    correlation = np.asfortranarray(matrix / spreads / spreads[:, None])
+    sds = np.sqrt(variances)
+    correlation = np.asfortranarray(matrix / sds / sds[:, None])
     # The scales are handed on in the covariance's units, which conditioning changes less.
     units = np.array([variances, 1 / variances])
     first = (np.sort(variances)[-size] / variances) ** [[1], [-1]]
@@ -55,9 +63,11 @@ def linx(matrix: np.ndarray, size: int) -> Relaxation:
         if (lower := cholesky(gram)) is None:
             return None
         root = invert(lower)
-        outside = squares(root)
+        outside = sum_squares(root)
         rounding = n * EPS * np.sqrt(outside.sum())
-        inside = (np.sqrt(squares(blas.dtrmm(1.0, root, correlation, lower=True))) + rounding) ** 2
+        inside = (
+            np.sqrt(sum_squares(blas.dtrmm(1.0, root, correlation, lower=True))) + rounding
+        ) ** 2
         offset = (log_det(lower) + np.log(outside).sum()) / 2
         scores = np.log(inside / outside) / 2 + np.log(variances)
         return Plane(offset, scores, units * [inside, outside])
@@ -65,20 +75,23 @@ def linx(matrix: np.ndarray, size: int) -> Relaxation:
     return plane
 
 
-class Spectrum(NamedTuple):
-    """The factorisation bound's plane, as a rule that can score sites outside the matrix too."""
+class FactorisationDual(NamedTuple):
+    """Site j scores slope * C[j, j] - |directions @ C[:, j]|^2, even if outside the matrix."""
 
     offset: float
     slope: float
     directions: np.ndarray  # (k, n)
 
     def scores(self, block: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        return self.slope * variances - squares(self.directions @ block)
+        return self.slope * variances - sum_squares(self.directions @ block)
 
 
-def spectrum(shifted: np.ndarray, shift: float, size: int, x: np.ndarray) -> Spectrum:
-    """The factorisation bound for C = `shifted` + `shift` I, where `shifted` = F F'.
+def factorisation_dual(
+    shifted: np.ndarray, shift: float, size: int, x: np.ndarray
+) -> FactorisationDual:
+    """The factorisation bound (Chen, Fampa and Lee 2023), augmented by a shift (Li 2024).
 
+    Let C = F F' + `shift` I, where F F' is `shifted`.
     A subset's log det is the sum of log(shift + eigenvalue) over the top eigenvalues of
     F' diag(x) F. Each logarithm lies below its tangent, and if the slopes rise as the eigenvalues
     fall, von Neumann's trace inequality makes the sum of the tangents linear in x.
@@ -86,7 +99,7 @@ def spectrum(shifted: np.ndarray, shift: float, size: int, x: np.ndarray) -> Spe
     n, roots = len(x), np.sqrt(x)
     weighted = shifted * roots * roots[:, None]
     total = weighted.trace()
-    if n > 200 and n > 5 * size:
+    if n > 200 and n > 5 * size:  # where a partial decomposition is the quicker
         values, vectors = eigh(weighted, subset_by_index=(n - size, n - 1), check_finite=False)
     else:
         values, vectors = np.linalg.eigh(weighted)
@@ -100,42 +113,46 @@ def spectrum(shifted: np.ndarray, shift: float, size: int, x: np.ndarray) -> Spe
     slope = 1 / (level + shift)
     offset = (slopes * shift - 1 - np.log(slopes)).sum() + size * slope * rounding
     directions = vectors[:, :k].T * roots * np.sqrt((slope - slopes[:k]) / values[:k])[:, None]
-    return Spectrum(offset, slope, directions)
+    return FactorisationDual(offset, slope, directions)
 
 
-def factorisation(matrix: np.ndarray, size: int, shift: float | None = None) -> Relaxation:
+def factorisation(matrix: np.ndarray, size: int, shift: float | None = None) -> Oracle:
     """It is tightest when the shift is the least eigenvalue, which is the default."""
     if shift is None:
         shift = np.linalg.eigvalsh(matrix)[0] - len(matrix) * EPS * matrix.trace()
     shifted = matrix - shift * np.eye(len(matrix))
 
     def plane(x: np.ndarray, _: object) -> Plane:
-        rule = spectrum(shifted, shift, size, x)
-        return Plane(rule.offset, rule.scores(shifted, shifted.diagonal()))
+        dual = factorisation_dual(shifted, shift, size, x)
+        return Plane(dual.offset, dual.scores(shifted, shifted.diagonal()))
 
     return plane
 
 
-def extended(covariance: Covariance, size: int, pool: np.ndarray, x: np.ndarray) -> Plane:
+def extended_factorisation(
+    covariance: Covariance, size: int, pool: np.ndarray, x: np.ndarray
+) -> Plane:
     """The factorisation plane over all sites, from memberships in a pool of them."""
     shift = covariance.floor
-    rule = spectrum(covariance.block(pool, pool) - shift * np.eye(len(pool)), shift, size, x)
+    dual = factorisation_dual(
+        covariance.block(pool, pool) - shift * np.eye(len(pool)), shift, size, x
+    )
     scores = []
     for columns, block in covariance.scan(pool):
         (inside,) = np.nonzero((pool >= columns[0]) & (pool <= columns[-1]))
         block[inside, pool[inside] - columns[0]] -= shift
-        scores.append(rule.scores(block, covariance.variances[columns] - shift))
-    return Plane(rule.offset, np.concatenate(scores))
+        scores.append(dual.scores(block, covariance.variances[columns] - shift))
+    return Plane(dual.offset, np.concatenate(scores))
 
 
-def complement(matrix: np.ndarray, size: int) -> Relaxation | None:
+def complement(matrix: np.ndarray, size: int) -> Oracle | None:
     """Factorisation for the sites left out: det C[S, S] = det C * det inv(C)[not S, not S]."""
     if (lower := cholesky(matrix)) is None:
         return None
     root = invert(lower)
     inverse = root.T @ root
     rounding = len(matrix) * EPS * (inverse.diagonal() @ matrix.diagonal())
-    if not rounding < 1e-3:
+    if not rounding < _MAX_ROUNDING:
         return None
     inner, constant = factorisation(inverse, len(matrix) - size), log_det(lower) + rounding
 
@@ -146,8 +163,24 @@ def complement(matrix: np.ndarray, size: int) -> Relaxation | None:
     return plane
 
 
-RELAXATIONS: dict[str, Callable[[np.ndarray, int], Relaxation | None]] = {
-    "factorisation": factorisation,
-    "linx": linx,
-    "factorisation of the complement": complement,
-}
+class Relaxation(NamedTuple):
+    name: str
+    oracle: Callable[[np.ndarray, int], Oracle | None]  # from the matrix and the size
+    references: tuple[str, ...]
+
+
+_LINX = (
+    "Anstreicher (2020). Efficient solution of maximum-entropy sampling problems. "
+    "Operations Research 68.",
+)
+_FACTORISED = (
+    "Chen, Fampa and Lee (2023). On computing with some convex relaxations for the "
+    "maximum-entropy sampling problem. INFORMS Journal on Computing 35.",
+    "Li (2024). The augmented factorization bound for maximum-entropy sampling. arXiv.",
+)
+# As a rule they are tightest for small, middling and large subsets, in that order.
+RELAXATIONS = FACTORISATION, LINX, COMPLEMENT = (
+    Relaxation("factorisation", factorisation, _FACTORISED),
+    Relaxation("linx", linx, _LINX),
+    Relaxation("factorisation of the complement", complement, _FACTORISED),
+)

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import lindley as ly
 from lindley.cli import main
+from lindley.cli.cache import use_compilation_cache
 
 settings.register_profile(
     "seeded",
@@ -40,10 +42,17 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def private_cache(tmp_path_factory):
-    """The command's compilation cache must not be the user's own."""
+def compilation_cache(tmp_path_factory):
+    """One for all the processes of a run, and never the user's own.
+
+    JAX reports a cached compilation as it does any other, so tests can still count them.
+    """
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:  # which keeps it from run to run
+            use_compilation_cache()
         yield
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from lindley.api.checks import beside_even
 from lindley.api.scoring import check_windows, scored, scored_if_time, with_bound, with_windows
-from lindley.api.session import Options, posed, working
+from lindley.api.session import StudyOptions, working_on
 from lindley.api.ties import untied, untied_weights
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
@@ -30,13 +30,10 @@ def design(
     study: Study | str | Path,
     runs: int | None = None,
     *,
-    criterion: Any = None,
-    targets: Any = None,
-    local: bool | None = None,
     approximate: bool | float = False,
     tiebreak: Any = None,
     windows: float | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[StudyOptions],
 ) -> Design:
     """Find the best design, and score it on fresh draws. Arguments override the study's own.
 
@@ -44,8 +41,7 @@ def design(
     `tiebreak` is the criterion that ranks designs tied under `fisher`.
     `windows` is the efficiency to keep when runs slip.
     """
-    with working(**options) as settings:
-        study = posed(study, runs=runs, criterion=criterion, targets=targets, local=local)
+    with working_on(study, runs, **options) as (study, settings):
         scorer = criterion_for(surveyed(study), settings)
         check_windows(scorer, windows, bool(approximate))
         if tiebreak and not scorer.often_singular:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lindley.api.reporting import write_report
 from lindley.api.scoring import scored, with_bound, with_windows
-from lindley.api.session import Options, posed, working
+from lindley.api.session import StudyOptions, working_on
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
 from lindley.errors import InputError
@@ -25,30 +25,20 @@ def evaluate(
     study: Study | str | Path,
     design: Any,
     *,
-    criterion: Any = None,
-    targets: Any = None,
-    local: bool | None = None,
     windows: float | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[StudyOptions],
 ) -> Design:
     """Score a design: a file, a data frame, an array with a row for each run, or a result."""
-    with working(**options) as settings:
-        study = posed(study, criterion=criterion, targets=targets, local=local)
+    with working_on(study, **options) as (study, settings):
         scorer = criterion_for(surveyed(study) if windows else study, settings)
         return with_windows(with_bound(_given(scorer, design), scorer), scorer, windows)
 
 
 def compare(
-    study: Study | str | Path,
-    *designs: Any,
-    criterion: Any = None,
-    targets: Any = None,
-    local: bool | None = None,
-    **options: Unpack[Options],
+    study: Study | str | Path, *designs: Any, **options: Unpack[StudyOptions]
 ) -> Comparison:
     """Score designs on the same random numbers. A dict of designs gives them names."""
-    with working(**options) as settings:
-        study = posed(study, criterion=criterion, targets=targets, local=local)
+    with working_on(study, **options) as (study, settings):
         if len(designs) == 1 and isinstance(designs[0], Mapping):
             names, designs = [str(name) for name in designs[0]], tuple(designs[0].values())
         else:

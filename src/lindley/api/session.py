@@ -1,6 +1,6 @@
 """What surrounds every verb: its options, its numerical settings, and Ctrl-C."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -26,10 +26,17 @@ class Options(TypedDict, total=False):
     workers: Workers  # a number of processes, an executor, or a Dask scheduler's address
 
 
+class StudyOptions(Options, total=False):
+    """These override the study's own."""
+
+    criterion: Any
+    targets: Any
+    local: bool | None
+
+
 @contextmanager
 def working(**options: Unpack[Options]) -> Iterator[Settings]:
-    for name in sorted(options.keys() - Options.__annotations__.keys()):
-        raise InputError(f"There is no option '{name}'. {suggest(name, Options.__annotations__)}")
+    _check_names(options, Options.__annotations__)
     rest: dict[str, Any] = dict(options)
     with (
         precise(),
@@ -38,6 +45,22 @@ def working(**options: Unpack[Options]) -> Iterator[Settings]:
         spread_over(rest.pop("workers", None)) as control.mapper,
     ):
         yield Settings(control=control, **rest)
+
+
+@contextmanager
+def working_on(
+    study: Study | str | Path, runs: int | None = None, /, **options: Any
+) -> Iterator[tuple[Study, Settings]]:
+    """The same, for a verb that takes a study and `StudyOptions`."""
+    _check_names(options, StudyOptions.__annotations__)
+    asked = {name: options.pop(name, None) for name in ("criterion", "targets", "local")}
+    with working(**options) as settings:
+        yield posed(study, runs=runs, **asked), settings
+
+
+def _check_names(given: Iterable[str], known: Collection[str]) -> None:
+    if unknown := sorted(set(given) - set(known)):
+        raise InputError(f"There is no option '{unknown[0]}'. {suggest(unknown[0], known)}")
 
 
 def posed(study: Study | str | Path, **changes: Any) -> Study:

@@ -11,13 +11,13 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from lindley.api.reporting import write_report
 from lindley.api.scoring import identified, scored
-from lindley.api.session import Options, posed, working
+from lindley.api.session import StudyOptions, working_on
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
 from lindley.effort.reports import SIZE_EFFORT
@@ -44,17 +44,14 @@ def size(
     gain: float | None = None,
     precision: Mapping[str, float] | None = None,
     max_runs: int | None = None,
-    criterion: Any = None,
-    targets: Any = None,
-    local: bool | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[StudyOptions],
 ) -> Sizes:
     """The best designs of growing size, and the smallest that reaches a goal.
 
     The goal is a value of the criterion (`gain`), or standard deviations by name, or both.
     """
-    with working(**options) as settings:
-        study = surveyed(posed(study, criterion=criterion, targets=targets, local=local))
+    with working_on(study, **options) as (study, settings):
+        study = surveyed(study)
         precision = dict(precision or {})
         goal = _in_words(study, gain, precision)
         usual = _MOST_WITH_GOAL if goal else max(2 * (study.runs or 0), _LEAST_WITHOUT)

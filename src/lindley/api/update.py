@@ -52,23 +52,13 @@ def update(
             raise settings.control.out_of_time("the posterior was found") from None
 
 
-def next(
-    study: Study | str | Path,
-    data: Source,
-    runs: int | None = None,
-    *,
-    criterion: Any = None,
-    targets: Any = None,
-    local: bool | None = None,
-    **options: Any,
-) -> Next:
+def next(study: Study | str | Path, data: Source, runs: int | None = None, **options: Any) -> Next:
     """Update on `data`, then design under the posterior. The other arguments are `design`'s."""
-    with working(time_limit=options.pop("time_limit", None)):
-        study = posed(study, runs=runs, criterion=criterion, targets=targets, local=local)
+    asked = {name: options.pop(name, None) for name in ("criterion", "targets", "local")}
+    with working(time_limit=options.pop("time_limit", None)):  # one limit for both steps
+        study = posed(study, runs=runs, **asked)
         study = study if study.runs or study.budget else study.asking(runs=1)
-        shared = {
-            name: options[name] for name in ("seed", "progress", "workers") if name in options
-        }
+        shared = {name: options[name] for name in options.keys() & {"seed", "progress", "workers"}}
         posterior = update(study, data, **shared)
         found = design(posterior.study, **options)
     if found.kind.in_nats:

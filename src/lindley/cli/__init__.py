@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from lindley import __version__
-from lindley.cli.design import compare, design, evaluate, size
+from lindley.cli.commands import compare, design, evaluate, next, size
 from lindley.cli.new import new
-from lindley.cli.next import next
 from lindley.cli.select import select
 from lindley.errors import LindleyError
 
@@ -25,17 +24,15 @@ app = typer.Typer(
 
 
 @app.callback(invoke_without_command=True)
-def options(
+def _version(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     if version:
         print(f"lindley {__version__}")
 
 
-for command in (design, evaluate, compare, next, size):
+for command in (design, evaluate, compare, next, size, select, new):
     app.command()(command)
-app.command()(select)
-app.command()(new)
 
 
 def main() -> None:

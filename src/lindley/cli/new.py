@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from lindley.errors import InputError, suggest
+from lindley.files.writing import write_text
 
 EXAMPLES = ("pk", "dose-response", "enzyme", "screen", "surface", "ode", "rivals")
 SCHEMA_FILE = "lindley.schema.json"
@@ -31,8 +32,6 @@ def new(
 
     Its JSON Schema goes beside it, for completion in editors. No file is ever overwritten.
     """
-    from lindley.files.writing import write_text
-
     if schema:
         if example or out:
             raise InputError("--schema prints the schema, and takes no example or --out.")

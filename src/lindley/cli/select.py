@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from lindley.cli.common import Json, Out, Report, Seed, TimeLimit, check_outputs, deliver
-from lindley.cli.progress import progress_bar
+import lindley
+from lindley.cli.options import Json, Out, Report, Seed, TimeLimit
+from lindley.cli.output import check_outputs, deliver, progress_bar
 
 _NAMES = "names, or rows from 0, with commas between. May be repeated."
 
@@ -43,8 +44,6 @@ def select(
     Give --covariance, or --readings, or --sites with --length-scale. The answer is the subset
     whose covariance has the largest determinant found, and a bound on the best possible.
     """
-    from lindley.api.select import Kernel
-    from lindley.api.select import select as choose
     from lindley.files.replacing import check_table
     from lindley.results.selection import Selection
 
@@ -60,11 +59,11 @@ def select(
     }
     settings = {key: value for key, value in settings.items() if value is not None}
     with progress_bar() as progress:
-        result = choose(
+        result = lindley.select(
             covariance,
             size,
             sites=sites,
-            kernel=Kernel(**settings) if settings else None,
+            kernel=lindley.Kernel(**settings) if settings else None,
             readings=readings,
             required=require,
             forbidden=forbid,

@@ -10,13 +10,13 @@ from typer import Argument, Option
 
 import lindley
 from lindley.cli.cache import use_compilation_cache
-from lindley.cli.common import Json, Out, Report, Seed, TimeLimit, check_outputs, deliver
-from lindley.cli.progress import progress_bar
+from lindley.cli.options import Json, Out, Report, Seed, TimeLimit
+from lindley.cli.output import check_outputs, deliver, progress_bar
 from lindley.control import controlled
 from lindley.errors import InputError
 
 StudyFile = Annotated[Path, Argument(help="A study file. `lindley new` writes one.")]
-Verb = tuple[str, tuple[Any, ...], dict[str, Any]]  # a function of lindley, and its arguments
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]  # by position, and by name
 
 _CRITERIA = (
     "shannon, entropy, large-variance, squared-error, laplace, laplace-observed, fisher, "
@@ -25,7 +25,8 @@ _CRITERIA = (
 
 
 def _run(
-    call: Verb,
+    name: str,
+    call: Arguments,
     *,
     criterion: Annotated[str | None, Option(help=_CRITERIA)] = None,
     target: Annotated[
@@ -52,7 +53,7 @@ def _run(
     ] = False,
     report: Report = None,
 ) -> None:
-    name, arguments, named = call
+    arguments, named = call
     if run_sheet and (not out or name in ("compare", "size")):
         raise InputError(
             "--run-sheet goes with one design and --out, as in --run-sheet --out runs.csv."
@@ -98,14 +99,14 @@ def _check_kind(out: Path, verb: str, study: Any) -> None:
         (check_sizes_output if verb == "size" else check_design_output)(out, study)
 
 
-def verb(own: Callable[..., Verb]) -> Callable[..., None]:
+def verb(own: Callable[..., Arguments]) -> Callable[..., None]:
     """A command with the function's own options, and then the shared ones."""
     first = inspect.signature(own).parameters
-    shared = list(inspect.signature(_run).parameters.values())[1:]
+    shared = list(inspect.signature(_run).parameters.values())[2:]
 
     @wraps(own)
     def command(**given: Any) -> None:
-        _run(own(**{name: given.pop(name) for name in first}), **given)
+        _run(own.__name__, own(**{name: given.pop(name) for name in first}), **given)
 
     vars(command)["__signature__"] = inspect.Signature([*first.values(), *shared])
     command.__annotations__ = own.__annotations__ | _run.__annotations__

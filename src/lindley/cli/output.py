@@ -1,35 +1,41 @@
-"""Options and output that the commands share."""
+"""What a command prints and writes."""
 
 from __future__ import annotations
 
 import json
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-import typer
-
-from lindley.cli.progress import progress_bar
+from lindley.control import Progress
 from lindley.errors import InputError
+from lindley.files.writing import check_writable, write_table
 from lindley.results.blocks import show
 
 if TYPE_CHECKING:
     from lindley.results.base import Result
 
-Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same answer.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of tables.")]
-Out = Annotated[Path | None, typer.Option(help="Write the table to a .csv, .tsv or .xlsx file.")]
-Report = Annotated[Path | None, typer.Option(help="Write a self-contained HTML report.")]
-TimeLimit = Annotated[
-    float | None, typer.Option(help="Seconds after which to give the best so far.")
-]
+
+@contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    stage = progress.TextColumn("{task.description}")
+    columns = stage, progress.BarColumn(), progress.TimeElapsedColumn()
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Starting", total=1)
+        yield lambda text, fraction: bar.update(task, description=text, completed=0.99 * fraction)
 
 
 def check_outputs(out: Path | None, report: Path | None, inputs: Iterable[object]) -> None:
-    from lindley.files.replacing import check_report
-    from lindley.files.writing import check_writable
+    from lindley.files.replacing import check_report  # it loads NumPy, which --help must not
 
     taken = {given.resolve(): "an input" for given in inputs if isinstance(given, Path)}
     for path in filter(None, (out, report)):
@@ -46,11 +52,12 @@ def deliver(
 ) -> None:
     """Neither a closed pipe nor a file that cannot be written may cost the user the answer."""
     try:
-        _print(result, as_json)
+        if as_json:
+            print(json.dumps(result.to_dict(), allow_nan=False))
+        else:
+            show(result.blocks())
     finally:
         if out and run_sheet:
-            from lindley.files.writing import write_table
-
             result.check_output(out)
             write_table(result.run_sheet(), out)  # type: ignore[attr-defined]
         elif out:
@@ -60,10 +67,3 @@ def deliver(
                 if progress:
                     progress("Writing the report", 0.5)
                 result.report(report, shlex.join(["lindley", *sys.argv[1:]]))
-
-
-def _print(result: Result, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(result.to_dict(), allow_nan=False))
-        return
-    show(result.blocks())

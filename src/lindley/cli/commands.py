@@ -1,11 +1,11 @@
-"""`lindley design`, `evaluate`, `compare` and `size`."""
+"""The commands that take a study. Each gives the arguments for the function of its name."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from lindley.cli.verbs import StudyFile, Verb, verb
+from lindley.cli.verbs import Arguments, StudyFile, verb
 from lindley.errors import InputError
 
 Runs = Annotated[int | None, Option(help="How many runs, in place of the study's own.")]
@@ -23,13 +23,9 @@ def design(
     ] = False,
     tiebreak: Annotated[str | None, Option(help="Ranks designs that tie under fisher.")] = None,
     windows: Windows = None,
-) -> Verb:
+) -> Arguments:
     """Find the best runs to make."""
-    return (
-        "design",
-        (study, runs),
-        {"approximate": approximate, "tiebreak": tiebreak, "windows": windows},
-    )
+    return (study, runs), {"approximate": approximate, "tiebreak": tiebreak, "windows": windows}
 
 
 @verb
@@ -37,17 +33,31 @@ def evaluate(
     study: StudyFile,
     design: Annotated[Path, Argument(help="A column for each factor, and optionally `weight`.")],
     windows: Windows = None,
-) -> Verb:
+) -> Arguments:
     """Score a design of your own."""
-    return "evaluate", (study, design), {"windows": windows}
+    return (study, design), {"windows": windows}
 
 
 @verb
 def compare(
     study: StudyFile, designs: Annotated[list[Path], Argument(help="Two or more designs.")]
-) -> Verb:
+) -> Arguments:
     """Score designs against each other."""
-    return "compare", (study, *designs), {}
+    return (study, *designs), {}
+
+
+@verb
+def next(
+    study: StudyFile,
+    data: Annotated[
+        list[Path],
+        Argument(help="All results so far, in one file or several: factor and response columns."),
+    ],
+    runs: Runs = None,
+    windows: Windows = None,
+) -> Arguments:
+    """Learn from data, and find the best runs to make next."""
+    return (study, data, runs), {"windows": windows}
 
 
 @verb
@@ -58,10 +68,10 @@ def size(
         list[str] | None, Option(help="A standard deviation to reach, as NAME=SD. May be repeated.")
     ] = None,
     max_runs: Annotated[int | None, Option(help="The most runs to consider.")] = None,
-) -> Verb:
+) -> Arguments:
     """Find how many runs are enough."""
     try:
         sds = {name.strip(): float(sd) for name, sd in (p.rsplit("=", 1) for p in precision or ())}
     except ValueError:
         raise InputError("Write a precision as NAME=SD, such as --precision ka=0.1.") from None
-    return "size", (study,), {"gain": gain, "precision": sds, "max_runs": max_runs}
+    return (study,), {"gain": gain, "precision": sds, "max_runs": max_runs}

@@ -11,6 +11,8 @@ from lindley.control import Control
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.fisher.rows import Directions, NoDerivative, is_constant, joined, jumps, root
 from lindley.criteria.precision import posterior_sds
+from lindley.effort.costs import affordable
+from lindley.effort.search import DIAGNOSTICS, draw_seconds
 from lindley.errors import OutOfTime
 from lindley.numerics.arrays import precise
 from lindley.numerics.threads import single_threaded
@@ -97,8 +99,8 @@ class _Information:
     ) -> None:
         study, model, prior = criterion.study, criterion.model, criterion.prior
         self.criterion, size = criterion, len(prior.names)
-        each = len(runs) * size * (model.cost + 2e-9 * size) + 4e-9 * size**3
-        atoms = criterion.atoms(criterion.affordable(0.25, each, 8, 256), "diagnostics")
+        each = draw_seconds(model.cost, size, len(runs))
+        atoms = criterion.atoms(affordable(DIAGNOSTICS, each, 8, 256), "diagnostics")
         steady = not study.rivals and is_constant(model)
         if study.local or (steady and not shown.targets):
             theta = prior.mean[None] if study.local else atoms.theta[:1]

@@ -1,12 +1,17 @@
-"""What a search climbs: a criterion on fixed draws, so that it is smooth and repeatable."""
+"""What a search climbs: a criterion on fixed draws, so that it is smooth and repeatable.
 
-from collections.abc import Callable, Sequence
+Searches compare `levels`: values on the scale of log efficiency, where 0.01 is about 1%.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, dataclass_transform
+from typing import Any, Protocol, Self, dataclass_transform
 
 import jax
 import numpy as np
 
+from lindley.effort.costs import DISPATCH
+from lindley.effort.search import OPTION_OVERHEAD, SEARCH
 from lindley.models.model import Model
 from lindley.numerics.arrays import Array, compiled, padded
 
@@ -28,6 +33,55 @@ def padded_size(runs: int) -> int:
 def log_level(score: Array) -> tuple[Array, Array]:
     size = np.maximum(score, 1e-300)
     return np.log(size), (score > 1e-300) / size
+
+
+class Concave(Protocol):
+    """A concave function of how often each run is made, in NumPy."""
+
+    @property
+    def theta(self) -> np.ndarray: ...
+
+    def rows(self, runs: np.ndarray) -> np.ndarray:
+        """(draws, runs, ...): all that it needs to know of these runs."""
+
+    def chunks(self, runs: np.ndarray) -> Iterator[np.ndarray]:
+        """The same for a few runs at a time, to save memory."""
+
+    def of_counts(self, rows: np.ndarray, counts: np.ndarray) -> tuple[float, Any]:
+        """The value, and the slope from which `sensitivities` follow."""
+
+    def sensitivities(self, rows: np.ndarray, slope: Any) -> np.ndarray:
+        """The derivative of the value by each run's count."""
+
+    def level(self, score: Array) -> tuple[Array, Array]: ...
+
+    def is_singular(self, runs: np.ndarray) -> bool: ...
+
+    def smoothed(self, gap: float) -> Self:
+        """With any crease rounded off, by well under the efficiency `gap` that is left to close."""
+
+    def before_smoothing(self, value: float) -> float:
+        """The most that a smoothed value can stand for."""
+
+    def weighted(self, counts: np.ndarray) -> "Objective":
+        """As a function of where the runs are, with these counts held fixed."""
+
+
+class Exchanges(Protocol):
+    """A design's value, and what any exchange of one run would add to it."""
+
+    value: float
+
+    def gains(self, offered: np.ndarray) -> np.ndarray:
+        """(runs, options), for vectors that are (p, options) or each run's (p, runs, options)."""
+
+
+class ClosedForm(Protocol):
+    """An objective that knows each run by one vector, and scores all exchanges at once."""
+
+    def vectors(self, runs: np.ndarray) -> np.ndarray: ...
+
+    def exchanges(self, vectors: np.ndarray) -> Exchanges: ...
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -85,8 +139,15 @@ class Kernel:
         raise NotImplementedError
 
     def level(self, score: Array) -> tuple[Array, Array]:
-        """The score on a scale where 0.01 is about 1%, and the derivative of that scale."""
+        """The level of a score, and its derivative."""
         return log_level(score)
+
+    def concave(self) -> Concave | None:
+        return None
+
+    def closed_form(self, run: np.ndarray) -> ClosedForm | None:
+        """`run` is any run that is allowed."""
+        return None
 
 
 def _value_and_gradient(kernel: Kernel, table: Any, *design: Array) -> tuple[Array, Array]:
@@ -103,7 +164,7 @@ class Objective:
 
     kernels: Sequence[Kernel]
     sketcher: Callable[[int], Kernel] | None = None
-    effort: float = 2.0  # the seconds of search that it deserves
+    effort: float = SEARCH  # the seconds of search that it deserves
     noise: float = 1e-9  # changes of level below this mean nothing
     trusted: bool = True  # it ranks designs as the criterion does
     counts: np.ndarray | None = None  # the weight of each run, in an approximate design
@@ -111,6 +172,21 @@ class Objective:
     def sketch(self, index: int) -> "Objective":
         """A cheap version. Each index has other draws, so that starts do not share an error."""
         return Objective([jax.device_put(self.sketcher(index))]) if self.sketcher else self
+
+    def coarse(self) -> "Objective":
+        """For one whose kernels are samples, where two will do."""
+        return replace(self, kernels=self.kernels[:2])
+
+    def concave(self) -> Concave | None:
+        """A sketch as a function of weights, if it is a concave one."""
+        return self.sketcher(0).concave() if self.sketcher else None
+
+    def closed_form(self, run: np.ndarray) -> ClosedForm | None:
+        return self.kernels[0].closed_form(run)
+
+    @property
+    def model(self) -> Model:
+        return self.kernels[0].model
 
     def _padded(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The design with its last run repeated, and counts that are zero for the repeats."""
@@ -124,15 +200,14 @@ class Objective:
         parts = [kernel.value_and_gradient(runs, counts) for kernel in self.kernels]
         value = sum(float(value) for value, _ in parts) / len(parts)
         if not np.isfinite(value):
-            for kernel in self.kernels:
-                kernel.model(
-                    np.asarray(kernel.theta), design
-                )  # names the cause, if it is the model
+            for kernel in self.kernels:  # if the model is the cause, this names it
+                kernel.model(np.asarray(kernel.theta), design)
         return value, np.mean([np.asarray(gradient) for _, gradient in parts], axis=0)[
             : len(design)
         ]
 
     def value_and_gradient(self, design: np.ndarray) -> tuple[float, np.ndarray]:
+        """The level, and its gradient."""
         value, gradient = self.score(design)
         if not np.isfinite(value):
             return -np.inf, np.zeros(design.shape)
@@ -155,4 +230,6 @@ class Objective:
     def seconds(self, runs: int) -> tuple[float, float]:
         first = self.kernels[0]
         gradient, option = first.reading(first.table(first.model.example[1][:0])).seconds(runs)
-        return len(self.kernels) * (gradient + 1e-4), len(self.kernels) * (option + 5e-6)
+        return len(self.kernels) * (gradient + DISPATCH), len(self.kernels) * (
+            option + OPTION_OVERHEAD
+        )

@@ -7,16 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lindley.criteria.criterion import Criterion
+from lindley.criteria.emulation import for_search
 from lindley.criteria.objective import Objective
 from lindley.errors import InputError, NoAnswer, OutOfTime
-from lindley.search.approximate import rounded_starts
-from lindley.search.fitted import for_search
+from lindley.search.method import method_for
 from lindley.search.multistart import Search
-from lindley.search.tidy import tidy
-from lindley.search.zoom import Zoom
 from lindley.space.allowed import even_design
 from lindley.space.space import Space
 from lindley.study.study import MAX_RUNS
+
+_FOLLOWING = 0.4  # of its effort, for a later stand-in: the search starts from a good design
+_GOLDEN = 0.4  # about the golden section, 0.38, of the logarithm of the size
+_JAGGED = 25  # sizes within one part in this are alike; below it, every run counts
 
 
 @dataclass(frozen=True)
@@ -51,23 +53,15 @@ def _stages(
     criterion: Criterion, space: Space, pool: np.ndarray, runs: int, seeds: Sequence[np.ndarray]
 ) -> Iterator[Optima]:
     """The best so far, after a search on each of the criterion's stand-ins."""
-    settings, kind = criterion.settings, Search if criterion.model.smooth else Zoom
-
-    def search(objective: Objective, starts: Sequence[np.ndarray], share: float = 1) -> Optima:
-        effort = objective.effort * settings.effort * share
-        found = kind(objective, space, pool, runs, settings, effort).best(starts)
-        best, *others = (one.design for one in found)
-        with suppress(OutOfTime):
-            best = best if kind is Zoom else tidy(objective, space, best)
-        return Optima([best, *others], objective)
-
+    settings, method = criterion.settings, method_for(criterion)
     objective = criterion.objective(pool, runs)
-    best = last = search(
-        objective, [*rounded_starts(objective, space, pool, runs, settings), *seeds]
-    )
+    search = Search(objective, space, pool, runs, settings, objective.effort * settings.effort)
+    best = last = Optima(method.designs(search, [*method.starts(search), *seeds]), objective)
     yield best
     while following := criterion.next_objective(objective, last.best, pool):
-        objective, last = following, search(following, [best.best, *seeds], 0.4)
+        objective, effort = following, following.effort * settings.effort * _FOLLOWING
+        search = replace(search, objective=objective, effort=effort)
+        last = Optima(method.designs(search, [best.best, *seeds]), objective)
         if following.trusted and following.value(last.best) > following.value(best.best):
             yield last
             return
@@ -76,7 +70,7 @@ def _stages(
 
 
 def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:
-    """The best design within the budget, of whatever size."""
+    """The best design within the budget, of whatever size: a golden-section search on that."""
     assert space.budget
     costs = space.costs(pool)
     low, high = (
@@ -90,7 +84,7 @@ def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:
     )
     tried: dict[int, tuple[float, list[np.ndarray]]] = {}
 
-    def worth(runs: int) -> float:
+    def value(runs: int) -> float:
         if runs not in tried:
             try:
                 best = optimise(hasty, space, pool, runs, rough=True).best
@@ -104,23 +98,23 @@ def spend(criterion: Criterion, space: Space, pool: np.ndarray) -> Optima:
             return bool(len(even_design(space, runs, pool)))
         return False
 
-    # The value rises with the number of runs until only poor, cheap ones can be afforded.
+    # The value rises with the size, until only poor, cheap runs can be afforded.
     best, fewest, most = low, low, high
-    while high - low > max(1, low // 25) and not criterion.settings.control.expired:
+    while high - low > max(1, low // _JAGGED) and not criterion.settings.control.expired:
         upward = high / best > best / low
-        probe = round(best * ((high if upward else low) / best) ** 0.4)
+        probe = round(best * ((high if upward else low) / best) ** _GOLDEN)
         probe = max(probe, best + 1) if upward else min(probe, best - 1)
         if probe in tried:
             break
-        singular = worth(best) == worth(probe) == -np.inf and upward and fits(probe)
-        if worth(probe) > worth(best) or singular:
+        singular = value(best) == value(probe) == -np.inf and upward and fits(probe)
+        if value(probe) > value(best) or singular:
             low, high, best = (best, high, probe) if upward else (low, best, probe)
         else:
             low, high = (low, probe) if upward else (probe, high)
     while high > low and not criterion.settings.control.expired:  # whole runs make it jagged
         near = [n for n in (best, best - 1, best + 1, low, high) if fewest <= n <= most]
-        before, best = best, max(near, key=worth)
-        if best == before or best > 25:
+        before, best = best, max(near, key=value)
+        if best == before or best > _JAGGED:
             break
     return optimise(criterion, space, pool, best, tried.get(best, (0, []))[1])
 

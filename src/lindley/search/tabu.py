@@ -1,4 +1,4 @@
-"""Tabu exchange: always make the best swap, even downhill, but never undo a recent one."""
+"""Tabu search (Glover 1989): make the best swap, even downhill, but never undo a recent one."""
 
 from typing import Protocol
 
@@ -27,7 +27,7 @@ def tabu_exchange(
     rng: np.random.Generator,
     control: Control,
     patience: int = 200,
-    max_swaps: int = 100_000,
+    max_swaps: int | None = None,
     shared: bool = True,
 ) -> tuple[np.ndarray, float]:
     """The best `chosen` and `value` seen, once `patience` swaps in a row have not beaten them.
@@ -37,8 +37,9 @@ def tabu_exchange(
     """
     best, best_value, last_rise = state.chosen.copy(), state.value, 0
     slots = np.arange(len(best))
+    most = 4 * patience + len(best) if max_swaps is None else max_swaps
     banned_until = kept_until = np.zeros(0, int)
-    for step in range(max_swaps if len(best) else 0):
+    for step in range(most if len(best) else 0):
         if step - last_rise > patience or control.expired:
             break
         gains = state.gains()

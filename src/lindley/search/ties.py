@@ -1,79 +1,80 @@
-"""The runs that tie for the most Fisher information gain, as a space to search in (Overstall)."""
+"""The runs that tie under a criterion that is a sum over runs, as a space to search in.
 
-from dataclasses import replace
+The Fisher information gain is one (Overstall 2022). A design is optimal when each of its runs is.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from lindley.criteria.fisher.base import FisherCriterion
+from lindley.criteria.concave import ConcaveCriterion
+from lindley.criteria.objective import Concave
 from lindley.errors import InputError
 from lindley.factors import Levels
 from lindley.search.exact import Optima
 from lindley.search.polish import polish
-from lindley.search.tidy import clusters, shortened
+from lindley.search.tidy import shortened
 from lindley.space.allowed import place
-from lindley.space.space import Space
+from lindley.space.rounding import clusters
+from lindley.space.space import Space, first_of_each
+
+_EXACT_TIE, _SAMPLED_TIE = 1e-7, 2e-4  # rounding, and sampling, break a tie by about this share
 
 
+@dataclass
 class _Tied:
-    """The gain is a sum over runs, so a design is optimal when each of its runs is."""
+    """The constraint that a run adds at least `least`."""
 
+    function: Concave
+    least: float = -np.inf
     text = "the greatest Fisher information gain"
 
-    def __init__(self, criterion: FisherCriterion, pool: np.ndarray) -> None:
-        atoms, rough, _ = criterion.search_atoms(1)
-        self.kernel = criterion.information(atoms, pool)
-        self.slope = self.kernel.of_matrix(self.kernel.base)[1]
-        # Sampling breaks exact ties by about this much.
-        self.tolerance = 1e-7 if criterion.point or rough else 2e-4
-        self.least = -np.inf
-
     def gains(self, runs: np.ndarray) -> np.ndarray:
-        chunks = self.kernel.chunks(runs)
-        return np.concatenate(
-            [np.einsum("dnrp,dnrp->n", c @ self.slope[:, None], c) for c in chunks]
-        )
+        """The function is linear, so its sensitivity at any design is what a run adds."""
+        own = self.function
+        slope = own.of_counts(own.rows(runs[:1]), np.zeros(1))[1]
+        return np.concatenate([own.sensitivities(rows, slope) for rows in own.chunks(runs)])
 
     def holds(self, runs: np.ndarray) -> np.ndarray:
         return self.gains(runs) >= self.least
 
 
 def tied_space(
-    criterion: FisherCriterion, space: Space, pool: np.ndarray, optima: Optima
+    criterion: ConcaveCriterion, space: Space, pool: np.ndarray, optima: Optima
 ) -> tuple[Space, np.ndarray] | None:
     """The space of optimal runs and a pool of them. None if the limits allow no design of those."""
-    tied, runs = _Tied(criterion, pool), len(optima.best)
-    if len(tied.kernel.theta) > 1:
-        pool = pool[: 1024 if space.continuous.any() else None]
+    tied, runs = _Tied(criterion.of_weights(pool, 16, "search")), len(optima.best)
+    if len(tied.function.theta) > 1 and space.slides:
+        pool = pool[:1024]
     peaks = np.vstack([*optima.designs[:16], pool[np.argsort(-tied.gains(pool))[: 4 * runs]]])
-    if space.continuous.any() and not space.coupled and optima.objective:
+    if space.slides and not space.coupled and optima.objective:
+        # Runs climb independently, so one polish takes a whole design of them to their peaks.
         control, objective = criterion.settings.control, optima.objective
         groups = np.split(peaks[: len(peaks) // runs * runs], len(peaks) // runs)
         tops = [polish(objective, space, some, control, 50, 1e-12) for some in groups[-6:]]
-        peaks = np.vstack(
-            [optima.best, *(shortened(objective, space, d, v - 1e-10) for d, v, _ in tops)]
-        )
+        rounded = (shortened(objective, space, top, value - 1e-10) for top, value, _ in tops)
+        peaks = np.vstack([optima.best, *rounded])
     peaks = np.vstack([peaks, pool])
     gains = tied.gains(peaks)
-    tied.least = gains.max() * (1 - tied.tolerance)
+    tied.least = gains.max() * (1 - (_SAMPLED_TIE if criterion.is_sampled else _EXACT_TIE))
     ties = peaks[np.argsort(-gains, kind="stable")[: np.count_nonzero(gains >= tied.least)]]
-    if space.continuous.any():
-        ties = ties[:4096]
-        group = clusters(space, ties, 0.01)
-        ties = ties[np.unique(group, return_index=True)[1]]
-    condition: Any = tied
-    factors = {
-        name: Levels(np.unique(column).tolist()) if free else factor
-        for (name, factor), column, free in zip(
-            space.factors.items(), ties.T, space.continuous, strict=True
-        )
-    }
-    inner = replace(space, factors=factors, constraints=(*space.constraints, condition))
-    if space.gaps.any() or space.candidates is not None:
-        inner = replace(space, candidates=ties)
-    ties = criterion.settings.rng("ties").permutation(ties)
+    if space.slides:
+        ties = ties[first_of_each(clusters(space, ties[:4096], 0.01))]
+    inner, ties = _space_of(space, ties, tied), criterion.settings.rng("ties").permutation(ties)
     try:
         place(inner, ties[np.arange(runs) % len(ties)], ties)
     except InputError:
         return None
     return inner, ties
+
+
+def _space_of(space: Space, ties: np.ndarray, condition: Any) -> Space:
+    """As a grid and a condition where it can be, since a pool may hold few of very many ties."""
+    if space.gaps.any() or space.candidates is not None:
+        return replace(space, candidates=ties)
+    factors = {
+        name: Levels(np.unique(ties[:, j]).tolist()) if space.continuous[j] else factor
+        for j, (name, factor) in enumerate(space.factors.items())
+    }
+    return replace(space, factors=factors, constraints=(*space.constraints, condition))

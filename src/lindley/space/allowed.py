@@ -1,4 +1,4 @@
-"""Runs and designs that a space allows."""
+"""Runs and designs that a space allows: pools, even designs, and the nearest allowed ones."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,8 @@ from lindley.errors import InputError
 from lindley.factors import Levels, names_of
 from lindley.space.space import Space
 
-MAX_GRID = 2_000_000
+MAX_GRID = 2_000_000  # runs: a longer list would take hundreds of megabytes
+NEARBY = 8192  # runs of a pool, among which the nearest is near enough
 _DECADES = 100  # the ratio of a range's ends from which a log scale is usual
 
 
@@ -24,19 +25,19 @@ def _sobol(count: int, space: Space, rng: np.random.Generator) -> np.ndarray:
     return qmc.Sobol(len(space.factors), rng=rng).random_base2(math.ceil(math.log2(count)))
 
 
-def listed_runs(space: Space, most: int = MAX_GRID) -> np.ndarray | None:
+def listed_runs(space: Space) -> np.ndarray | None:
     """Every run allowed, if they can be listed."""
     if space.candidates is not None:
         runs = space.candidates
     else:
         codes = [f.codes for f in space.factors.values() if isinstance(f, Levels)]
-        if space.continuous.any() or math.prod(map(len, codes)) > most:
+        if space.continuous.any() or math.prod(map(len, codes)) > MAX_GRID:
             return None
         runs = np.stack(np.meshgrid(*codes, indexing="ij"), axis=-1).reshape(-1, len(codes))
-    return _some(space, runs[space.allows(runs)], runs)
+    return _unless_empty(space, runs[space.allows(runs)], runs)
 
 
-def _some(space: Space, allowed: np.ndarray, tried: np.ndarray) -> np.ndarray:
+def _unless_empty(space: Space, allowed: np.ndarray, tried: np.ndarray) -> np.ndarray:
     if len(allowed):
         return allowed
     alone = [c.text for c in space.constraints if not c.holds(project(space, tried[:512], c)).any()]
@@ -48,7 +49,7 @@ def _some(space: Space, allowed: np.ndarray, tried: np.ndarray) -> np.ndarray:
 def project(space: Space, runs: np.ndarray, *only: object) -> np.ndarray:
     """Slide runs towards meeting the constraints, by Gauss-Newton steps. Some may not get there."""
     constraints = [c for c in space.constraints if not only or c in only]
-    free, width = np.flatnonzero(space.continuous), space.high - space.low
+    free = np.flatnonzero(space.continuous)
     if not constraints or not len(free):
         return runs
     equal = np.concatenate([c.equalities for c in constraints])
@@ -64,25 +65,22 @@ def project(space: Space, runs: np.ndarray, *only: object) -> np.ndarray:
         if not len(open_rows):
             break
         x, binding = runs[open_rows], equal | (now < 1e-9)
-        slopes = margin_slopes(margins, x, free, width) * binding[..., None]
+        slopes = run_slopes(space, margins, x) * binding[..., None]
         wanted = np.where(equal, -now, np.maximum(-now, 0))[..., None]
         for _ in range(2):  # the second pass holds the factors that the first pushed out of range
             step = (np.linalg.pinv(slopes, rcond=1e-7) @ wanted)[..., 0]
             held = np.where(step < 0, x[:, free] <= space.low[free], x[:, free] >= space.high[free])
             slopes = slopes * ~held[:, None]
-        x[:, free] += step * width[free]
+        x[:, free] += step * space.width[free]
         runs[open_rows] = np.clip(x, space.low, space.high)
     return runs
 
 
-def margin_slopes(
-    function: Callable[[np.ndarray], np.ndarray],
-    runs: np.ndarray,
-    free: np.ndarray,
-    width: np.ndarray,
+def run_slopes(
+    space: Space, function: Callable[[np.ndarray], np.ndarray], runs: np.ndarray
 ) -> np.ndarray:
-    """(runs, outputs, free): central differences, by fractions of each factor's range."""
-    steps = 1e-6 * np.diag(width)[free]
+    """(runs, outputs, continuous factors): central differences, by fractions of each range."""
+    steps = 1e-6 * np.diag(space.width)[space.continuous]
     return np.stack([function(runs + s) - function(runs - s) for s in steps], axis=-1) / 2e-6
 
 
@@ -90,20 +88,20 @@ def pool_of_runs(space: Space, rng: np.random.Generator, count: int = 4096) -> n
     """The runs allowed, or a spread of them that favours where optima lie, in random order."""
     if (listed := listed_runs(space)) is not None:
         return rng.permutation(listed)
+    # A quarter each: vertices, the three-level grid, faces of the box, and its inside.
     uniforms = _sobol(count, space, rng)
     free, quarter = space.continuous, count // 4
     corners, thirds, mixed, inner = (uniforms[i * quarter : (i + 1) * quarter] for i in range(4))
     corners[:, free] = corners[:, free].round()
     thirds[:, free] = np.floor(3 * thirds[:, free]) / 2
     mixed[:, free] = np.clip(2 * mixed[:, free] - 0.5, 0, 1)
-    # Times and doses often matter on a log scale.
-    logged = free & (space.low >= 0) & (space.low < 0.1 * space.high)
+    logged = free & space.starts_near_zero  # half of the inside, over six decades (e^14)
     inner[::2, logged] = np.expm1(14 * inner[::2, logged]) / np.expm1(14)
     runs = box_runs(space, uniforms)
     if space.marks:
         runs = np.vstack([runs, _on_features(space, rng.permutation(runs)[: count // 2], rng)])
     runs = project(space, runs)
-    return rng.permutation(np.unique(_some(space, runs[space.allows(runs)], runs), axis=0))
+    return rng.permutation(np.unique(_unless_empty(space, runs[space.allows(runs)], runs), axis=0))
 
 
 def _on_features(space: Space, runs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -134,15 +132,14 @@ def uniform_runs(space: Space, count: int, rng: np.random.Generator) -> np.ndarr
 
 def distances(space: Space, runs: np.ndarray, to: np.ndarray) -> np.ndarray:
     """Squared, in fractions of each range. Any two names are equally far apart."""
-    apart = (runs - to) / np.where(space.high > space.low, space.high - space.low, 1)
+    apart = (runs - to) / space.width
     named = np.array([bool(names_of(factor)) for factor in space.factors.values()])
     return (np.where(named, apart != 0, apart) ** 2).sum(axis=-1)
 
 
 def local_scale(space: Space, runs: np.ndarray) -> np.ndarray:
     """How far is far: the range; or less near a narrow feature, or for a time or dose near zero."""
-    width = np.where(space.high > space.low, space.high - space.low, 1)
-    near_zero = (space.low >= 0) & (runs > 0)
+    width, near_zero = space.width, (space.low >= 0) & (runs > 0)
     scale = np.where(near_zero, np.clip(4 * runs, 1e-7 * width, width), width)
     for j, (at, scales) in space.marks.items():
         nearest = (scales + 4 * abs(runs[..., j, None] - at)).min(axis=-1)
@@ -154,7 +151,7 @@ def place(space: Space, wanted: np.ndarray, pool: np.ndarray) -> np.ndarray:
     """A design near `wanted` that meets every limit. The wanted runs are each allowed."""
     if not space.coupled:
         return wanted
-    pool = pool[: max(8192, 4 * len(wanted))]
+    pool = pool[: max(NEARBY, 4 * len(wanted))]
     least = space.costs(pool).min() if space.budget is not None else 0
     design = wanted[:0]
     for i, run in enumerate(wanted):
@@ -203,21 +200,30 @@ def _lowered(space: Space, design: np.ndarray, run: np.ndarray, reserve: float) 
         for step in (run[j] - space.low[j]) / 16.0 ** np.arange(1, 15):
             trials = np.tile(run, (17, 1))
             trials[:, j] -= step * np.arange(17)
-            usable = space.allows(trials) & space.fits(design, trials, reserve)
-            run = trials[max(int(np.append(usable, False).argmin()) - 1, 0)]
+            usable = space.accepts(design, trials, reserve)
+            run = trials[last_in_a_row(usable)]
         # The limits leave room for rounding, which must not pile up from run to run.
         neat = run.copy()
         neat[j] = round(run[j], 7 - math.floor(math.log10(space.gaps[j])))
-        run = (
-            neat if (space.allows(neat[None]) & space.fits(design, neat[None], reserve))[0] else run
-        )
+        run = neat if space.accepts(design, neat[None], reserve)[0] else run
     return run
+
+
+def last_in_a_row(holds: np.ndarray) -> int:
+    """The index before the first failure, or 0."""
+    return max(int(np.append(holds, False).argmin()) - 1, 0)
 
 
 def spans_decades(space: Space) -> np.ndarray:
     """The factors that a person might space on a log scale."""
     ranged = np.array([not isinstance(factor, Levels) for factor in space.factors.values()])
     return ranged & (space.low > 0) & (space.high >= _DECADES * space.low)
+
+
+def random_design(
+    space: Space, count: int, pool: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    return place(space, rng.choice(pool, count, replace=len(pool) < count), pool)
 
 
 def even_design(space: Space, count: int, pool: np.ndarray, log: bool = False) -> np.ndarray:
@@ -233,7 +239,7 @@ def even_design(space: Space, count: int, pool: np.ndarray, log: bool = False) -
         wanted = np.where(spans_decades(space), geometric, wanted)
     wanted = project(space, wanted)
     for i in np.flatnonzero(~space.allows(wanted) | (space.candidates is not None)):
-        wanted[i] = pool[distances(space, pool[:8192], wanted[i]).argmin()]
+        wanted[i] = pool[distances(space, pool[:NEARBY], wanted[i]).argmin()]
     return place(space, in_order(wanted), pool)
 
 

@@ -45,6 +45,16 @@ class Space:
         return np.array([factor.high for factor in self.factors.values()], float)
 
     @cached_property
+    def width(self) -> np.ndarray:
+        """Of each range; one for a factor with a single level, so that it can divide."""
+        return np.where(self.high > self.low, self.high - self.low, 1)
+
+    @cached_property
+    def starts_near_zero(self) -> np.ndarray:
+        """The factors that look like times or doses, which often matter on a log scale."""
+        return (self.low >= 0) & (self.low < 0.1 * self.high)
+
+    @cached_property
     def gaps(self) -> np.ndarray:
         return np.array([getattr(factor, "min_gap", 0) for factor in self.factors.values()], float)
 
@@ -53,6 +63,15 @@ class Space:
         """The factors along which a run can slide."""
         free = self.candidates is None
         return np.array([free and not isinstance(f, Levels) for f in self.factors.values()])
+
+    @property
+    def slides(self) -> bool:
+        return bool(self.continuous.any())
+
+    @property
+    def priced(self) -> bool:
+        """Whether moving a run can break the budget."""
+        return bool(self.cost and self.budget)
 
     @property
     def coupled(self) -> bool:
@@ -104,6 +123,11 @@ class Space:
             fit &= ~np.isin(row_keys(options), rows[counts >= self.max_replicates])
         return fit
 
+    def accepts(self, others: np.ndarray, options: np.ndarray, reserve: float = 0) -> np.ndarray:
+        """For each option, whether it is allowed and also fits."""
+        allowed = self.allows(options)
+        return allowed & self.fits(others, options, reserve) if self.coupled else allowed
+
     def admits(self, design: np.ndarray) -> bool:
         """Whether the design as a whole meets every limit."""
         return bool(self.allows(design).all()) and self.clash(design) is None
@@ -145,6 +169,11 @@ def row_keys(runs: np.ndarray) -> np.ndarray:
     """One comparable item for each row."""
     rows = np.ascontiguousarray(runs + 0.0)
     return rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
+
+
+def first_of_each(keys: np.ndarray) -> np.ndarray:
+    """The index at which each distinct key first occurs, in the keys' sorted order."""
+    return np.unique(keys, return_index=True)[1]
 
 
 def read_runs(

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lindley.effort import search as effort
 from lindley.factors import Range
 from lindley.models.families import Family
 from lindley.priors.marginals import Guess
@@ -18,22 +19,20 @@ from lindley.space.allowed import pool_of_runs
 from lindley.space.space import Marks, Space
 from lindley.study.study import Study
 
-_GRID = 2**14  # points along a range: every feature over 1e-4 of it holds one
-_SLOW_GRID = 2**12  # a simulator's, which still comes within two widths of such a peak
-_SECONDS = 0.1  # for all the factors, as planned
 _NARROW = 1 / 16  # of the range: the usual runs and steps serve any wider feature
-_MARKS = 128
+_MARKS = 128  # along each range
 _INSET = 1e-6  # of the range: how far an undefined end is moved in
 _UNSEEN = 1e-3  # in standard deviations of the noise: a parameter with less effect is hidden
 
 
 def surveyed(study: Study) -> Study:
     """A copy whose space has the narrow features marked, and the undefined points left out."""
-    if not study.space.continuous.any():
+    if not study.space.slides:
         return study
     survey, study = _Survey(study), copy.copy(study)
     study.space = survey.space
-    if survey.hides_a_parameter() if study.likelihood.slow else not study.likelihood.polynomial:
+    model = study.likelihood
+    if not model.polynomial and (effort.can_probe(model.cost) or survey.hides_a_parameter()):
         free = np.flatnonzero(study.space.continuous).tolist()
         marks = {j: found for j in free if (found := survey.marks(j)) is not None}
         study.space = replace(study.space, marks=marks)
@@ -43,6 +42,7 @@ def surveyed(study: Study) -> Study:
 class _Survey:
     def __init__(self, study: Study) -> None:
         self.model, prior, self.rng = study.likelihood, study.prior, np.random.default_rng(0)
+        self.sizes = effort.survey_sizes(self.model.cost)
         self.theta = prior.values(prior.latent(self.rng.random((32, len(prior.names)))))
         if study.local:
             self.theta[:] = np.where(np.isfinite(prior.mean), prior.mean, self.theta)
@@ -64,8 +64,7 @@ class _Survey:
 
     def _without_undefined(self, space: Space) -> Space:
         """Noise in proportion to a mean that starts at zero is undefined there, and only there."""
-        few = 1 if self.model.slow else 8
-        factors, holes = dict(space.factors), []
+        factors, holes, few = dict(space.factors), [], self.sizes.probes
         for j, (name, factor) in enumerate(space.factors.items()):
             if not isinstance(factor, Range):
                 continue
@@ -75,9 +74,8 @@ class _Survey:
             beside = points + inset * np.where(points < factor.high, 1, -1)
             runs = np.tile(self.runs[:few], (8, 1))
             runs[:, j] = np.append(points, beside).repeat(len(runs) // 8)
-            defined = ~np.isnan(self._signals(self.theta[:few], runs)[0]).reshape(
-                -1, 8, len(runs) // 8
-            )
+            mean, _ = self._signals(self.theta[:few], runs)
+            defined = ~np.isnan(mean).reshape(-1, 8, len(runs) // 8)
             undefined = (~defined[:, :4] & defined[:, 4:]).any(axis=(0, 2))
             low, high = np.where(undefined, beside, points)[:2].tolist()
             factors[name] = replace(factor, low=low, high=high)
@@ -106,7 +104,7 @@ class _Survey:
         free = np.flatnonzero(self.space.continuous).tolist()
         if len(self.space.factors) == 1:
             return self.runs[:1]
-        runs = self.rng.choice(self.runs, 32 if self.model.costly else 1024)
+        runs = self.rng.choice(self.runs, self.sizes.anchors)
         for j in free:
             runs[:, j] = self.rng.choice(self._landmarks(j), len(runs))
         mean, sd = self._signals(self.theta[:1], runs)
@@ -115,21 +113,16 @@ class _Survey:
 
     def marks(self, j: int) -> Marks | None:
         """Found on a fine grid, and then resolved by a finer one around them."""
-        size, factors = self.theta.shape[1], self.space.continuous.sum()
-        affordable = _SECONDS / factors / (self.model.cost * (1 + size / 8))
-        if self.model.slow:
-            anchors, counts, draws, steps = self._anchors()[:1], [33, _SLOW_GRID], (2, 4), 12
-        else:
-            count = 512 if self.model.costly else _GRID
-            anchors = self._anchors()[: int(np.clip(affordable / count / 2, 1, 4))]
-            counts, steps = [count], 24
-            draws = (int(np.clip(affordable / count / len(anchors), 2, 4)), len(self.theta))
-        for count in counts:
-            grid = self._grid(j, count, self._landmarks(j), steps)
-            if (rough := self._narrow(j, grid, self.theta[: draws[0]], anchors)) is not None:
-                centres = rough.at[:: max(len(rough.at) // (4 if self.model.costly else 16), 1)]
-                grid = self._grid(j, min(count, 256), centres, 2 * steps)
-                fine = self._narrow(j, grid, self.theta[: draws[1]], anchors)
+        sizes, each = self.sizes, effort.slopes_seconds(self.model.cost, self.theta.shape[1])
+        lines = effort.SURVEY / self.space.continuous.sum() / (each * sizes.grids[-1])
+        anchors = self._anchors()[: effort.clipped(lines / 2, 1, 4)]
+        draws = effort.clipped(lines / len(anchors), 2, 4)
+        for count in sizes.grids:
+            grid = self._grid(j, count, self._landmarks(j), sizes.steps)
+            if (rough := self._narrow(j, grid, self.theta[:draws], anchors)) is not None:
+                centres = rough.at[:: _MARKS // sizes.centres]
+                grid = self._grid(j, min(count, 256), centres, 2 * sizes.steps)
+                fine = self._narrow(j, grid, self.theta[: sizes.draws], anchors)
                 return rough if fine is None else fine
         return None
 
@@ -144,8 +137,10 @@ class _Survey:
     def _narrow(
         self, j: int, grid: np.ndarray, theta: np.ndarray, anchors: np.ndarray
     ) -> Marks | None:
+        """Quantiles of the density sqrt|f''|, over the cells where that makes a narrow feature."""
         gaps = np.diff(grid)
         cells, masses = (gaps[1:] + gaps[:-1]) / 2, np.zeros(len(grid) - 2)
+        rounding = 10 * self.model.precision * cells**2 / gaps[1:] / gaps[:-1]
         for anchor in anchors:
             runs = np.tile(anchor, (len(grid), 1))
             runs[:, j] = grid
@@ -153,14 +148,7 @@ class _Survey:
             for values, unit in ((mean, sd[:, 1:-1]), (np.log(sd), 1)):
                 # f'' dx^2, less what rounding alone could give.
                 bend = abs(np.diff(np.diff(values) / gaps)) * cells
-                bend -= (
-                    10
-                    * self.model.precision
-                    * abs(values[:, 1:-1])
-                    * cells**2
-                    / gaps[1:]
-                    / gaps[:-1]
-                )
+                bend -= rounding * abs(values[:, 1:-1])
                 masses += np.sqrt(np.nan_to_num(bend / unit, posinf=0).clip(min=0)).sum(axis=0)
         scales = cells * masses.sum() / masses
         narrow = np.where(scales < _NARROW * (grid[-1] - grid[0]), masses, 0)

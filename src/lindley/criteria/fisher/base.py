@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lindley.criteria.concave import ConcaveCriterion
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.emulation import sharpening
 from lindley.criteria.fisher import measures
@@ -20,20 +22,37 @@ from lindley.criteria.fisher.rows import (
     root,
 )
 from lindley.criteria.objective import Objective
+from lindley.effort import search as effort
+from lindley.effort.costs import affordable
 from lindley.errors import InputError, NoAnswer, OutOfTime
 from lindley.estimators.estimate import Estimate, standard_error
 from lindley.priors.marginals import Guess
-from lindley.priors.rules import Atoms, gauss_atoms, gauss_size, is_finite
+from lindley.priors.rules import Atoms, finite_atoms, gauss_atoms, gauss_rule, gauss_size, is_finite
 from lindley.settings import Settings
 from lindley.space.allowed import pool_of_runs
 from lindley.study.study import Study
 
-REPLICATES = 8
+REPLICATES = 8  # independent sets of draws, whose spread gives the error
 RARE = 0.005  # information that is singular on less of the prior is taken to be so by rounding
 _RIDGE = 1e-10  # of a typical run's information: lets a search rank singular designs
+# The most atoms in a finite prior that is summed, a Gauss rule that is asked for, and one that is
+# tried unasked. A larger one is slower than draws of the same accuracy.
+_MOST_SUMMED, _MOST_ASKED, _MOST_TRIED = 2**16, 2**18, 1000
+# Errors, as fractions of efficiency. A rule's is only judged from another rule, so is held tighter.
+_SAMPLING_ERROR, _GAUSS_ERROR, _SEARCH_ERROR = 5e-4, 1e-5, 1e-3
+_SUPPORT = 8  # points for each parameter, while weights are being fitted
+
+Mean = Callable[[Atoms, int], float]  # of one design's measure, given atoms and a random stream
 
 
-class FisherCriterion(Criterion):
+class SearchAtoms(NamedTuple):
+    atoms: Atoms
+    block: int  # how many are evaluated at once
+    sampled: bool = False
+    sketches: Atoms | None = None  # a part of a Gauss rule is no sketch of it, so it needs these
+
+
+class FisherCriterion(ConcaveCriterion):
     measure: measures.Measure
     uses_prior, takes_weights = False, True
 
@@ -67,7 +86,12 @@ class FisherCriterion(Criterion):
         return None
 
     def draw_seconds(self, runs: int) -> float:
-        return 1e-5 + 4e-9 * self.size**3 + runs * self.size * (self.model.cost + 1e-9 * self.size)
+        return effort.draw_seconds(self.model.cost, self.size, runs)
+
+    @property
+    def _is_log_det(self) -> bool:
+        """The determinant of all the information needs no focus."""
+        return isinstance(self.measure, measures.Determinant) and not self.study.goal
 
     def values(self, atoms: Atoms, upper: np.ndarray, stream: int) -> np.ndarray:
         """The measure at each draw, for information R'R."""
@@ -77,50 +101,55 @@ class FisherCriterion(Criterion):
         split = Directions.of(upper, self.model.precision)
         if atoms.weights @ split.hides(focus).any(axis=1) > RARE * (not is_finite(self.prior)):
             return np.full(len(atoms), self.singular_value)
-        if isinstance(self.measure, measures.Determinant) and not self.study.goal:
+        if self._is_log_det:
             return split.log_det
         return self.measure(np.eye(self.size) + 0 * upper, focus @ split.basis, 1e300)[0]
 
+    def _mean(self, runs: np.ndarray, counts: np.ndarray, atoms: Atoms, stream: int) -> float:
+        self.model(atoms.theta[:64], runs)  # names the place, if the model fails
+        upper = root(self.model, atoms.theta, runs, counts)
+        return float(atoms.weights @ self.values(atoms, upper, stream))
+
     @sharpening
     def assess(self, design: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
-        runs, settings = self.whole(design), self.settings
-        shares = np.ones(len(runs))
-        shares[len(self.study.done) :] = 1 if weights is None else weights * self.mass
+        """By the first of three ways that serves."""
+        runs = self.whole(design)
+        counts = np.ones(len(runs))
+        counts[len(self.study.done) :] = 1 if weights is None else weights * self.mass
+        mean = partial(self._mean, runs, counts)
+        most = affordable(effort.SCORE / REPLICATES, self.draw_seconds(len(runs)), 16, 2**14)
+        return self._exactly(mean) or self._by_gauss(mean, most) or self._by_sampling(mean, most)
 
-        def mean(atoms: Atoms, stream: int = 0) -> float:
-            self.model(atoms.theta[:64], runs)
-            upper = root(self.model, atoms.theta, runs, shares)
-            return float(atoms.weights @ self.values(atoms, upper, stream))
+    def _exactly(self, mean: Mean) -> Estimate | None:
+        if not (atoms := self.point or finite_atoms(self.prior, _MOST_SUMMED)):
+            return None
+        each = np.array([mean(atoms, r) for r in range(REPLICATES if self.over_region else 1)])
+        method = "local" if self.study.local else "exact"
+        return Estimate(each.mean(), method, each if np.isfinite(each).all() else each[:0])
 
-        def accurate(value: float, error: float, fraction: float) -> bool:
-            return error <= (settings.accuracy or fraction / self.measure.level(value)[1])
+    def _by_gauss(self, mean: Mean, most: int) -> Estimate | None:
+        """The error is the difference from a rule with half as many nodes again."""
+        sizes = self.settings.nodes, self.settings.nodes * 3 // 2
+        values = (mean(gauss_atoms(self.prior, nodes), nodes) for nodes in sizes)
+        if self.settings.rule == "gauss":
+            check_gauss(self, _MOST_ASKED)
+            asked, fine = values
+            if np.isfinite(bias := abs(asked - fine)):
+                return Estimate(asked, "Gauss quadrature", bias=bias)
+        elif self._may_try_gauss(most):
+            # A rule's outer nodes are far less likely than any draw. The model may fail there.
+            with suppress(InputError):
+                coarse, fine = values
+                close = (bias := abs(coarse - fine)) <= self._tolerance(fine, _GAUSS_ERROR)
+                if close and self._agrees_with_draws(mean, fine):
+                    return Estimate(fine, "Gauss quadrature", bias=bias)
+        return None
 
-        most = self.affordable(3 / REPLICATES, self.draw_seconds(len(runs)), 16, 2**14)
-        exact = self.point or (is_finite(self.prior) and gauss_size(self.prior, 2) <= 2**16)
-        if exact:
-            atoms = self.point or gauss_atoms(self.prior, 2)
-            method = "local" if self.study.local else "exact"
-            each = np.array([mean(atoms, r) for r in range(REPLICATES if self.over_region else 1)])
-            return Estimate(each.mean(), method, each[: len(each) * np.isfinite(each).all()])
-
-        def by_gauss() -> tuple[float, float]:
-            check_gauss(self, 2**18)
-            counts = settings.nodes, settings.nodes * 3 // 2
-            rough, fine = (mean(gauss_atoms(self.prior, k), k) for k in counts)
-            return rough if settings.rule == "gauss" else fine, abs(rough - fine)
-
-        if settings.rule == "gauss":
-            value, bias = by_gauss()
-            if np.isfinite(bias):
-                return Estimate(value, "Gauss quadrature", bias=bias)
-        # A rule's outer nodes are far less likely than any draw. The model may fail there alone.
-        with suppress(InputError):
-            if settings.rule == "auto" and self._few_nodes(most):
-                value, bias = by_gauss()
-                if accurate(value, bias, 1e-5) and self._agrees_with_draws(mean, value):
-                    return Estimate(value, "Gauss quadrature", bias=bias)
-        count = min(16 if settings.control.expired else 256, most)
-        rule, found = "sobol" if settings.rule in ("auto", "gauss") else settings.rule, None
+    def _by_sampling(self, mean: Mean, most: int) -> Estimate:
+        """On four times as many draws each time, until the error is small."""
+        control, rule = self.settings.control, self.settings.rule
+        method = f"mean over {'sobol' if rule in ('auto', 'gauss') else rule} draws"
+        count, found = min(16 if control.expired else 256, most), None
         while True:
             try:
                 each = np.array([mean(self.atoms(count, "score", r), r) for r in range(REPLICATES)])
@@ -130,11 +159,43 @@ class FisherCriterion(Criterion):
                 raise
             if not np.isfinite(each).all():
                 return Estimate(-np.inf, "singular information")
-            found = Estimate(each.mean(), f"mean over {rule} draws", each)
-            done = count >= most or settings.control.expired
-            if done or accurate(each.mean(), standard_error(each), 5e-4):
+            found = Estimate(each.mean(), method, each)
+            accurate = standard_error(each) <= self._tolerance(found.value, _SAMPLING_ERROR)
+            if accurate or count >= most or control.expired:
                 return found
             count = min(4 * count, most)
+
+    def _tolerance(self, value: float, fraction: float) -> float:
+        return self.settings.accuracy or fraction / self.measure.level(value)[1]
+
+    def _may_try_gauss(self, most: int) -> bool:
+        """Not where the region is sampled, since the error then needs replicates."""
+        settings = self.settings
+        if settings.rule != "auto" or self.over_region or settings.control.expired:
+            return False
+        return gauss_rule(self.prior, settings.nodes, min(most, _MOST_TRIED)) is not None
+
+    def _agrees_with_draws(self, mean: Mean, value: float) -> bool:
+        """Gauss rules of every size can step over one narrow feature, and so agree."""
+        each = np.array([mean(self.atoms(64, "check", r), 0) for r in range(REPLICATES)])
+        slack = _SEARCH_ERROR / self.measure.level(value)[1]
+        return bool(abs(each.mean() - value) <= 5 * standard_error(each) + slack)
+
+    @cached_property
+    def _gauss_serves(self) -> bool:
+        """Where the measure is rough in the parameters, a search would put runs at the nodes."""
+        runs = pool_of_runs(self.study.space, self.settings.rng("probe"), 64)[: 8 * self.size]
+        rules = [gauss_atoms(self.prior, self.settings.nodes + more) for more in (0, 3)]
+
+        def mean(atoms: Atoms, stream: int) -> float:
+            return atoms.weights @ self.values(atoms, root(self.model, atoms.theta, runs), stream)
+
+        try:
+            values = np.array([mean(atoms, 0) for atoms in rules])
+        except InputError:
+            return False
+        close = not np.ptp(self.measure.level(values)[0]) > _SEARCH_ERROR
+        return close and (not np.isfinite(values[0]) or self._agrees_with_draws(mean, values[0]))
 
     def check_model(self, runs: np.ndarray) -> None:
         if self.point:
@@ -142,56 +203,32 @@ class FisherCriterion(Criterion):
         else:
             super().check_model(runs)
 
-    def _agrees_with_draws(self, mean: Callable[[Atoms], float], value: float) -> bool:
-        """Gauss rules of every size can step over one narrow feature, and so agree."""
-        each = np.array([mean(self.atoms(64, "check", r)) for r in range(REPLICATES)])
-        slack = 1e-3 / self.measure.level(value)[1]
-        return bool(abs(each.mean() - value) <= 5 * standard_error(each) + slack)
-
-    def _few_nodes(self, most: int) -> bool:
-        few = gauss_size(self.prior, self.settings.nodes) <= min(most, 1000)
-        return few and not self.settings.control.expired
-
-    @cached_property
-    def _gauss_serves(self) -> bool:
-        """Where the measure is rough in the parameters, a search would put runs at the nodes."""
-        if self.settings.rule != "auto":
-            return False
-        runs = pool_of_runs(self.study.space, self.settings.rng("probe"), 64)[: 8 * self.size]
-        rules = [gauss_atoms(self.prior, self.settings.nodes + more) for more in (0, 3)]
-
-        def mean(atoms: Atoms) -> float:
-            return atoms.weights @ self.values(atoms, root(self.model, atoms.theta, runs), 0)
-
-        try:
-            values = np.array([mean(atoms) for atoms in rules])
-        except InputError:
-            return False
-        close = not np.ptp(self.measure.level(values)[0]) > 1e-3
-        return close and (not np.isfinite(values[0]) or self._agrees_with_draws(mean, values[0]))
-
     def information(self, atoms: Atoms, pool: np.ndarray) -> Information:
         """The criterion on these atoms, as a function of the new runs."""
-        theta, focus = atoms.theta, self.focus(atoms.theta, REPLICATES)
-        done = root(self.model, theta, self.study.done)
-        basis, offset, ridge = np.eye(self.size) + 0 * done, np.zeros(len(theta)), 0.0
-        whole = False  # the determinant of all the information needs no focus
-        if self.measure.whitened:
-            split = self._typical(atoms, pool, done, focus)
-            basis, ridge = split.basis, _RIDGE
-            if isinstance(self.measure, measures.Determinant) and not self.study.goal:
-                offset, whole = split.log_det, True
+        done = root(self.model, atoms.theta, self.study.done)
         return Information(
             model=self.model,
             measure=self.measure,
-            theta=theta,
+            theta=atoms.theta,
             weights=atoms.weights,
-            basis=basis,
-            base=(done @ basis).mT @ (done @ basis) + ridge * np.eye(self.size),
-            focus=None if whole else focus @ basis,
-            offset=offset,
-            zero=np.float64(NEAR_ZERO * needs_limit(self.model, theta, pool)),
+            zero=np.float64(NEAR_ZERO * needs_limit(self.model, atoms.theta, pool)),
+            **self.coordinates(atoms, pool, done),
         )
+
+    def coordinates(self, atoms: Atoms, pool: np.ndarray, done: np.ndarray) -> dict[str, Any]:
+        """Those in which a typical run, with the runs `done`, has unit information."""
+        focus = self.focus(atoms.theta, REPLICATES)
+        basis, offset, ridge = np.eye(self.size) + 0 * done, np.zeros(len(atoms)), 0.0
+        if self.measure.whitened:
+            split = self._typical(atoms, pool, done, focus)
+            basis, ridge = split.basis, _RIDGE
+            offset = split.log_det if self._is_log_det else offset
+        return {
+            "basis": basis,
+            "base": (done @ basis).mT @ (done @ basis) + ridge * np.eye(self.size),
+            "focus": None if self._is_log_det else focus @ basis,
+            "offset": offset,
+        }
 
     def _typical(
         self, atoms: Atoms, pool: np.ndarray, done: np.ndarray, focus: np.ndarray
@@ -216,32 +253,29 @@ class FisherCriterion(Criterion):
             "or use the criterion shannon, which lets the prior fill the gap."
         )
 
-    def search_atoms(self, runs: int, purpose: str = "search") -> tuple[Atoms, Atoms | None, int]:
-        """The atoms to search on, any others for sketches, and the size of a sketch."""
-        block = self.affordable(0.01, self.draw_seconds(runs), 16, 256)
-        count = block * (16 if block >= 64 else 4)
+    def _search_atoms(self, runs: int, purpose: str = "search") -> SearchAtoms:
+        block, count = effort.search_draws(self.draw_seconds(runs))
+        nodes = self.settings.nodes
         if self.point:
-            return self.point, None, 1
-        sample = self.atoms(count, purpose)
+            return SearchAtoms(self.point, 1)
         if self.settings.rule == "gauss":
-            check_gauss(self, 2**18)
-        elif is_finite(self.prior) or not (self._few_nodes(count) and self._gauss_serves):
-            return sample, None, 4 * block if is_finite(self.prior) else block
-        nodes = (
-            self.settings.nodes if gauss_size(self.prior, 2) > 2 else max(self.settings.nodes, 64)
-        )
-        atoms = gauss_atoms(
-            self.prior, self.settings.nodes if self.settings.rule == "gauss" else nodes
-        )
+            check_gauss(self, _MOST_ASKED)
+        elif atoms := finite_atoms(self.prior, 4 * count):
+            return SearchAtoms(atoms, 4 * block)
+        elif not (self._may_try_gauss(count) and self._gauss_serves):
+            return SearchAtoms(self.atoms(count, purpose), block, sampled=True)
+        elif gauss_size(self.prior, 2) <= 2:  # in one dimension, more nodes cost next to nothing
+            nodes = max(nodes, 64)
         block = min(block, 64)
-        return atoms, self.atoms(4 * block, "search"), block
+        sketches = self.atoms(4 * block, "search")
+        return SearchAtoms(gauss_atoms(self.prior, nodes), block, sketches=sketches)
 
     def objective(self, pool: np.ndarray, runs: int) -> Objective:
-        atoms, rough, block = self.search_atoms(runs)
+        atoms, block, _, sketches = self._search_atoms(runs)
         kernel = self.information(atoms, pool)
         if runs < self.size and self.measure.whitened and not (self.study.goal or self.uses_prior):
             self._require_runs(kernel.blocks(16)[0], pool, runs)
-        return kernel.objective(block, self.information(rough, pool) if rough else None)
+        return kernel.objective(block, self.information(sketches, pool) if sketches else None)
 
     def _require_runs(self, kernel: Information, pool: np.ndarray, runs: int) -> None:
         each = np.linalg.matrix_rank(kernel.rows(pool[:64]), rtol=1e-9).max()
@@ -256,8 +290,16 @@ class FisherCriterion(Criterion):
         return self if self.measure.concave else None
 
     @property
+    def is_sampled(self) -> bool:
+        return self._search_atoms(_SUPPORT * self.size).sampled
+
+    def of_weights(self, pool: np.ndarray, blocks: float, purpose: str) -> Information:
+        atoms, block, sampled, _ = self._search_atoms(_SUPPORT * self.size, purpose)
+        return self.information(atoms.first(int(blocks * block)) if sampled else atoms, pool)
+
+    @property
     def mass(self) -> float:
-        """What weights add up to: one, unless the number of runs matters to their best split."""
+        """One, unless the number of runs matters to their best split."""
         if not (self.uses_prior or len(self.study.done)):
             return 1.0
         if not self.study.runs:

@@ -8,6 +8,8 @@ import numpy as np
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.rows import Directions, joined, prediction_rows, root
+from lindley.effort.costs import affordable
+from lindley.effort.search import REGION
 from lindley.errors import InputError
 from lindley.settings import Settings
 from lindley.space.allowed import uniform_runs
@@ -53,11 +55,9 @@ class PredictionVariance(FisherCriterion):
         if study.goal:
             raise InputError("The criterion I is about predictions. Remove the targets, or use A.")
 
-    def _few_nodes(self, most: int) -> bool:
-        return False  # the region is sampled, so the error needs replicates
-
     def focus(self, theta: np.ndarray, stream: int) -> np.ndarray:
-        count = self.affordable(0.1, len(theta) * self.draw_seconds(100) / 100, 128, 2**13)
+        """K with K'K the region's moment matrix, so that tr(K M^-1 K') is the mean variance."""
+        count = affordable(REGION, len(theta) * self.draw_seconds(100) / 100, 128, 2**13)
         region = uniform_runs(self.study.space, count, self.settings.rng("region", stream))
         return root(self.model, theta, region, 1 / len(region), prediction_rows)
 
@@ -79,10 +79,8 @@ class OwnCriterion(FisherCriterion):
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)
         function: Callable[..., object] = study.criterion
-        self.name, self.measure = (
-            getattr(function, "__name__", "").strip("<>"),
-            measures.Custom(function),
-        )
+        self.name = getattr(function, "__name__", "").strip("<>")
+        self.measure = measures.Custom(function)
         try:
             jax.eval_shape(jax.grad(function), np.eye(self.size))
         except (TypeError, ValueError) as error:

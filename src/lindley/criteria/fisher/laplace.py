@@ -1,13 +1,14 @@
 """The posterior taken as normal, in coordinates where the prior is standard normal."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.base import FisherCriterion
-from lindley.criteria.fisher.kernel import Information
-from lindley.criteria.fisher.rows import NEAR_ZERO, joined, needs_limit, root
+from lindley.criteria.fisher.rows import joined, root
+from lindley.effort.search import can_probe
 from lindley.models.families import Normal
 from lindley.models.model import Model
 from lindley.models.observation import Observation
@@ -27,12 +28,13 @@ def is_linear(study: Study) -> bool:
 
     It is proved from the model's program: any number of probes could miss a bend in a tail.
     """
-    return study.likelihood.smooth and _proved_linear(study.likelihood, study.prior, study.goal)
+    return _proved_linear(study.likelihood, study.prior, study.goal)
 
 
 @lru_cache(maxsize=16)
 def _proved_linear(model: Model, prior: Prior, goal: Targets | None) -> bool:
-    if not (prior.standard and all(isinstance(family, Normal) for family in model.varies)):
+    provable = model.differentiable and prior.standard
+    if not (provable and all(isinstance(family, Normal) for family in model.varies)):
         return False
 
     def everything(z: Array, runs: Array) -> tuple[Observation, Array]:
@@ -47,7 +49,7 @@ def _proved_linear(model: Model, prior: Prior, goal: Targets | None) -> bool:
 def is_nearly_linear(study: Study, runs: np.ndarray) -> bool:
     """Whether, at some probes, the model bends far less than its noise. A search may assume it."""
     prior, size = study.prior, len(study.prior.names)
-    if not prior.standard or study.likelihood.slow:
+    if not prior.standard or not can_probe(study.likelihood.cost):
         return False
     probes = 1.5 * np.random.default_rng(0).standard_normal((64, size))
     theta = prior.values(np.vstack([np.zeros(size), np.eye(size), probes]))
@@ -75,7 +77,7 @@ def _whitening(upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Laplace(FisherCriterion):
-    """The Shannon gain by expected information and the prior's curvature."""
+    """The gain E log det(I + M) / 2, for information M (Chaloner and Verdinelli 1995)."""
 
     name, label = "laplace", "Normal approximation to the information gain"
     uses_prior = in_nats = True
@@ -113,24 +115,21 @@ class Laplace(FisherCriterion):
             return gain
         return self.measure(np.eye(self.size) + 0 * upper, focus @ white, np.inf)[0]
 
-    def information(self, atoms: Atoms, pool: np.ndarray) -> Information:
-        theta, stretch = atoms.theta, self.prior.stretch(atoms.z)
-        some = pool[: 32 * (1 + self.size // 16)]
-        done = root(self.model, theta, self.study.done) @ stretch
-        typical = root(self.model, theta, some, 1 / len(some)) @ stretch
+    def coordinates(self, atoms: Atoms, pool: np.ndarray, done: np.ndarray) -> dict[str, Any]:
+        """The prior's precision counts as information too."""
+        stretch, some = self.prior.stretch(atoms.z), pool[: 32 * (1 + self.size // 16)]
+        done, typical = done @ stretch, root(self.model, atoms.theta, some, 1 / len(some)) @ stretch
         white, gain = _whitening(np.concatenate([typical, done], axis=1))
-        focus = self.wanted_slopes(atoms)
-        return Information(
-            model=self.model,
-            measure=self.measure,
-            theta=theta,
-            weights=atoms.weights,
-            basis=stretch @ white,
-            base=white.mT @ white + (done @ white).mT @ (done @ white) + 1e-12 * np.eye(self.size),
-            focus=None if focus is None else focus @ white,
-            offset=gain * (focus is None),
-            zero=np.float64(NEAR_ZERO * needs_limit(self.model, theta, pool)),
+        base, focus = (
+            white.mT @ white + (done @ white).mT @ (done @ white),
+            self.wanted_slopes(atoms),
         )
+        return {
+            "basis": stretch @ white,
+            "base": base + 1e-12 * np.eye(self.size),
+            "focus": None if focus is None else focus @ white,
+            "offset": gain * (focus is None),
+        }
 
     def efficiency(self, value: float, best: float) -> float | None:
         return float(np.exp(min((value - best) / len(self.wanted), 50)))

@@ -1,6 +1,7 @@
 """Ways to turn an information matrix into a number, in NumPy or JAX.
 
-`matrix` is (draws, p, p). `focus` is (draws, r, p): the derivatives of what is to be estimated.
+The `matrix` M is (draws, p, p). The `focus` K is (draws, r, p): the derivatives of what is to be
+estimated, whose covariance is then C = K M^-1 K'.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from lindley.numerics.linalg import eigh, invert, one_by_one
 from lindley.numerics.programs import Program
 
 
-def _times(rows: Array, matrix: Array) -> Array:
+def times(rows: Array, matrix: Array) -> Array:
     """rows (draws, options, r, p) @ matrix (draws, p, q), as one product for each draw."""
     return (rows.reshape(len(rows), -1, rows.shape[-1]) @ matrix).reshape(*rows.shape[:-1], -1)
 
@@ -25,9 +26,12 @@ def _inner(a: Array, b: Array) -> Array:
     return (a[..., :, None, :] * b[..., None, :, :]).sum(-1)
 
 
-def _growth(rows: Array, covariance: Array) -> tuple[Array, Array]:
-    """The inverse and log determinant of I + r C r', by which adding the rows changes things."""
-    return invert(np.eye(rows.shape[-2]) + _inner(_times(rows, covariance), rows))
+def _update(rows: Array, covariance: Array) -> tuple[Array, Array]:
+    """The inverse and log determinant of I + R V R'.
+
+    They give the effect of adding R'R to V^-1, by the Woodbury identity and the determinant lemma.
+    """
+    return invert(np.eye(rows.shape[-2]) + _inner(times(rows, covariance), rows))
 
 
 @dataclass(frozen=True)
@@ -48,25 +52,31 @@ class Measure:
         """The logarithm of efficiency, up to a constant, and its derivative."""
         return log_level(value)
 
+    def smoothing_ratio(self, focus: Array, power: Array) -> float:
+        """The most by which the true measure exceeds the smoothed one."""
+        return 1.0
+
 
 @dataclass(frozen=True)
 class Determinant(Measure):
+    """-log det C, as in D- and Ds-optimality."""
+
     size: int  # of what is estimated
 
     def __call__(self, matrix: Array, focus: Array, power: Array) -> tuple[Array, Array]:
         inverse, log_det = invert(matrix)
         if focus is None:
             return log_det, inverse
-        reach = focus @ inverse
-        precision, log_spread = invert(reach @ focus.mT)
-        return -log_spread, reach.mT @ precision @ reach
+        solved = focus @ inverse
+        precision, log_spread = invert(solved @ focus.mT)
+        return -log_spread, solved.mT @ precision @ solved
 
     def added(self, matrix: Array, focus: Array, power: Array, rows: Array) -> Array:
         value, slope = self(matrix, focus, power)
         if focus is None:
-            return value[:, None] + _growth(rows, slope)[1]
+            return value[:, None] + _update(rows, slope)[1]
         inverse = invert(matrix)[0]
-        return value[:, None] + _growth(rows, inverse)[1] - _growth(rows, inverse - slope)[1]
+        return value[:, None] + _update(rows, inverse)[1] - _update(rows, inverse - slope)[1]
 
     def level(self, value: Array) -> tuple[Array, Array]:
         return value / self.size, 1 / self.size
@@ -84,7 +94,7 @@ class Gain(Determinant):
         return Determinant(self.size).added(matrix, focus, power, rows) / 2
 
     def level(self, value: Array) -> tuple[Array, Array]:
-        # The logarithm of the signal-to-noise ratio, which keeps small gains apart.
+        # log(exp(2 gain / size) - 1), the log signal-to-noise ratio, keeps small gains apart.
         each = np.maximum(2 * value / self.size, 1e-100)
         learned = -np.expm1(-each)
         return each + np.log(learned), 2 / self.size / learned
@@ -92,14 +102,16 @@ class Gain(Determinant):
 
 @dataclass(frozen=True)
 class Variance(Measure):
+    """-tr C, as in A-, c- and I-optimality."""
+
     def __call__(self, matrix: Array, focus: Array, power: Array) -> tuple[Array, Array]:
-        reach = focus @ invert(matrix)[0]
-        return -(reach * focus).sum((-2, -1)), reach.mT @ reach
+        solved = focus @ invert(matrix)[0]
+        return -(solved * focus).sum((-2, -1)), solved.mT @ solved
 
     def added(self, matrix: Array, focus: Array, power: Array, rows: Array) -> Array:
         inverse = invert(matrix)[0]
-        moved = _times(rows, inverse @ focus.mT)
-        saved = (_growth(rows, inverse)[0] * _inner(moved, moved)).sum((-2, -1))
+        moved = times(rows, inverse @ focus.mT)
+        saved = (_update(rows, inverse)[0] * _inner(moved, moved)).sum((-2, -1))
         return -abs(saved - ((focus @ inverse) * focus).sum((-2, -1))[:, None])
 
     def level(self, value: Array) -> tuple[Array, Array]:
@@ -109,18 +121,24 @@ class Variance(Measure):
 
 @dataclass(frozen=True)
 class LeastEigenvalue(Measure):
-    """The optimum usually lies on a crease, where eigenvalues tie. A high power mean rounds it."""
+    """The least eigenvalue of C^-1, as the limit of tr(C^power)^(-1 / power) (Kiefer 1974).
+
+    The optimum usually lies on a crease, where eigenvalues tie. A finite power rounds it off.
+    """
 
     def __call__(self, matrix: Array, focus: Array, power: Array) -> tuple[Array, Array]:
         xp = library(matrix)
-        reach = focus @ invert(matrix)[0]
-        variances, axes = eigh(reach @ focus.mT)
+        solved = focus @ invert(matrix)[0]
+        variances, axes = eigh(solved @ focus.mT)
         ratios = xp.clip(variances / variances[..., -1:], 1e-300, 1)
         total = (ratios**power).sum(-1)
         value = total ** (-1 / power) / variances[..., -1]
         shares = ratios ** (power - 1) * (value / total / variances[..., -1])[..., None]
-        turned = axes.mT @ reach
+        turned = axes.mT @ solved
         return value, turned.mT @ (shares[..., None] * turned)
+
+    def smoothing_ratio(self, focus: Array, power: Array) -> float:
+        return focus.shape[1] ** (1 / power)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lindley.effort.costs import affordable
+from lindley.effort.search import BLOCK
 from lindley.errors import InputError
 from lindley.models.model import Model
 from lindley.numerics.arrays import Array, compiled, in_tiles, padded
@@ -26,15 +28,10 @@ class NoDerivative(InputError):
 
 def information_rows(model: Model, theta: Array, runs: Array) -> Array:
     """(draws, runs, rows, p). Traceable."""
-    rows = [
-        row
-        for family, slope, varies in zip(*model.slopes(theta, runs), model.varies, strict=True)
-        for names, row in family.whiten(slope).items()
-        if any(getattr(varies, name) for name in names.split())
-    ]
-    return jnp.stack(rows or [jnp.zeros((theta.shape[1], len(theta), len(runs)))]).transpose(
-        2, 3, 0, 1
-    )
+    data, slopes = model.slopes(theta, runs)
+    rows = data.information_root(slopes, model.varies)
+    rows = rows or [jnp.zeros((theta.shape[1], len(theta), len(runs)))]
+    return jnp.stack(rows).transpose(2, 3, 0, 1)
 
 
 def prediction_rows(model: Model, theta: Array, runs: Array) -> Array:
@@ -50,7 +47,7 @@ def prediction_rows(model: Model, theta: Array, runs: Array) -> Array:
 @lru_cache(maxsize=64)
 def is_constant(model: Model) -> bool:
     """Whether the information is the same for all values of the parameters."""
-    return model.smooth and not dependence(
+    return model.traceable and not dependence(
         lambda *at: information_rows(model, *at), model.example, 0
     )
 
@@ -60,11 +57,12 @@ def _traced(kind: Rows, model: Model, table: object, theta: Array, runs: Array) 
 
 
 def _compiled(kind: Rows, model: Model, theta: np.ndarray, runs: np.ndarray) -> Array:
-    table = None if model.smooth else model.tabulate(theta, runs, True)
+    table = None if model.differentiable else model.tabulate(theta, runs, True)
     return compiled(_traced, len(theta), 0)(kind, model, table, theta, runs)
 
 
 def _tile(model: Model, theta: np.ndarray) -> tuple[int, int]:
+    """(draws, runs). One draw of a cheap model can take many runs, for few calls."""
     if len(theta) > 1:
         return 64, 32
     return 1, min(2**14 // theta.shape[1], 1024) if model.cost < 1e-6 else 32
@@ -107,7 +105,8 @@ def needs_limit(model: Model, theta: np.ndarray, runs: np.ndarray) -> bool:
 def jumps(model: Model, prior: Prior, runs: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """Which parameters move the responses, though the information R'R is zero at every draw."""
     found, runs = np.array(~upper.any(axis=(0, 1))), np.unique(runs, axis=0)
-    points = np.random.default_rng(0).random((2, 4 if model.slow else 64, len(found)))
+    count = affordable(BLOCK / 2, model.cost, 4, 64)
+    points = np.random.default_rng(0).random((2, count, len(found)))
     first, second = prior.values(prior.latent(points))
     second = second + prior.are(Guess) * (points[1] - 0.5) * abs(first)
     for j in np.flatnonzero(found):

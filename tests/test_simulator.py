@@ -53,7 +53,7 @@ def test_design_calls_once_for_each_draw_and_run():
         calls.append((x, theta))
         return data
 
-    found = ly.design(ly.Study(X, THETA, counted), 3)
+    found = ly.design(ly.Study(X, THETA, counted, seconds_per_call=1e-3), 3)
     assert len(set(calls)) == len(calls) < 3000
     assert {type(value) for call in calls for value in call} == {float}
     true = ly.evaluate(EXPLICIT, found).value

@@ -136,24 +136,71 @@ def test_bad_input_gets_one_message(command, tmp_path, old, new, said):
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_an_edit_to_the_numbers_of_a_study_compiles_nothing():
-    compilations = []
+def decay_formula(sd):
+    return f"normal(dose * exp(-k * t), {sd})"
+
+
+def decay_function(sd):
+    return lambda t, k, dose: ly.Normal(dose * jnp.exp(-k * t), sd)
+
+
+@pytest.fixture
+def compilations():
+    events = []
 
     def count(event, seconds, **_):
-        compilations.extend([event] * event.endswith("backend_compile_duration"))
+        events.extend([event] * event.endswith("backend_compile_duration"))
 
+    jax.monitoring.register_event_duration_secs_listener(count)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(count)
+
+
+@pytest.mark.parametrize("model", [decay_formula, decay_function])
+def test_an_edit_to_the_numbers_of_a_study_compiles_nothing(model, compilations):
     def log_det(sd, dose, high):
         priors = {"k": ly.Uniform(0.5, high), "dose": dose}
-        study = ly.Study({"t": ly.Range(0, high)}, priors, f"normal(dose * exp(-k * t), {sd})")
-        found = ly.design(study, 3, criterion="D")
+        found = ly.design(ly.Study({"t": ly.Range(0, high)}, priors, model(sd)), 3, criterion="D")
         mean = (0.5 + high) / 2  # the best time is its inverse
         assert found.value == pytest.approx(np.log(3 * (dose / mean / sd) ** 2) - 2)
 
     log_det(0.3, 1, 2)
-    jax.monitoring.register_event_duration_secs_listener(count)
+    compilations.clear()
     log_det(0.7, 5, 3)
     assert not compilations
-    ly.evaluate(
-        ly.Study({"t": ly.Range(0, 1)}, {"q": "guess(1)"}, "poisson(q + t^7)"), [1], criterion="D"
-    )
+    jax.jit(lambda x: x + 1)(0)
     assert compilations  # the count does count
+
+
+def test_an_edit_to_an_ode_or_a_target_compiles_nothing(compilations):
+    def variance(sd, dose, time, k, factor):
+        ode = ly.Ode("t", {"c": ly.State(rate="-k * c")}, [ly.Dose("c", dose, [time])])
+        study = ly.Study({"t": ly.Range(0, 4)}, {"k": ly.Guess(k)}, f"normal(c, {sd})", ode=ode)
+        found = ly.evaluate(study, [[time + 1]], criterion="A", targets=f"{factor} / k")
+        slope = dose * np.exp(-k) / sd
+        assert abs(found.value) == pytest.approx((factor / k**2 / slope) ** 2, rel=1e-4)
+
+    variance(0.3, 1, 0, 1, 1)
+    compilations.clear()
+    variance(0.7, 5, 0.5, 2, 3)
+    assert not compilations
+
+
+def test_functions_that_differ_only_in_what_they_enclose_are_not_confused():
+    def information(function):
+        study = ly.Study({"x": ly.Range(0, 1)}, {"a": "guess(1)"}, function)
+        return np.exp(ly.evaluate(study, [[1]], criterion="D").value)
+
+    def with_array(slope):
+        return lambda a: ly.Normal((a * np.array([0, slope])).sum(), 1)
+
+    def with_helper(slope):
+        return lambda a: ly.Normal(jax.jit(lambda a: slope * a)(a), 1)
+
+    def with_own_derivative(slope):
+        same = jax.custom_jvp(lambda a: a)
+        same.defjvps(lambda step, *_: slope * step)
+        return lambda a: ly.Normal(same(a), 1)
+
+    for make in (with_array, with_helper, with_own_derivative):
+        assert [information(make(slope)) for slope in (2.0, 3.0)] == pytest.approx([4, 9])

@@ -11,8 +11,9 @@ import numpy as np
 
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.fisher.rows import Directions, NoDerivative, root
+from lindley.effort.models import CONTROL_FIT, SCORE_FIT, SEARCH_FIT
 from lindley.estimators.estimate import Estimate
-from lindley.models.simulator.emulator import Demand, emulated, misfit
+from lindley.models.blackbox.emulator import Demand
 from lindley.priors.marginals import Guess
 
 Kind = TypeVar("Kind", bound=Criterion)
@@ -23,7 +24,7 @@ _EFFECT = 0.1  # of a misfit on a value: twice the most seen in trials against e
 
 def on_fit(criterion: Kind, demand: Demand, purpose: str) -> Kind:
     own = copy.copy(criterion)
-    own.study = emulated(criterion.study, demand, criterion.settings.rng(purpose))
+    own.study = criterion.study.emulated(demand, criterion.settings.rng(purpose))
     own.model = own.study.likelihood
     return own
 
@@ -36,7 +37,12 @@ def for_scoring(criterion: Kind, whole: np.ndarray) -> Kind:
     allowed = min(_MISFIT, (criterion.settings.accuracy or 1) / _EFFECT / 3)
     # A simulator's calls are dear, and a score that only ranks designs needs no check.
     checks = 1024 if criterion.model.differentiable or criterion.settings.accuracy else 512
-    demand = Demand(runs, counts, allowed, checks=checks * (criterion.settings.patience == 1))
+    demand = Demand(
+        runs,
+        counts,
+        allowed,
+        SCORE_FIT._replace(checks=checks * (criterion.settings.patience == 1)),
+    )
     return on_fit(criterion, demand, "score emulator")
 
 
@@ -47,7 +53,7 @@ def emulating(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
     def assessed(criterion: Criterion, design: np.ndarray, *rest: Any) -> Estimate:
         own = for_scoring(criterion, criterion.whole(design))
         found = assess(own, design, *rest)
-        if (left := misfit(own.model)) is None:
+        if (left := own.model.misfit) is None:
             return found
         size = min(abs(found.value), 1) if criterion.in_nats else abs(found.value)
         return replace(
@@ -73,7 +79,7 @@ def sharpening(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
         if not (criterion.model.slow and sampled) or criterion.over_region:
             return direct
         runs, counts = np.unique(criterion.whole(design), axis=0, return_counts=True)
-        fitted = on_fit(criterion, Demand(runs, counts, _MISFIT, 32, 128), "score emulator")
+        fitted = on_fit(criterion, Demand(runs, counts, _MISFIT, CONTROL_FIT), "score emulator")
         if fitted.model.slow:
             return direct
         many = assess(fitted, design, *rest)
@@ -99,8 +105,8 @@ def for_search(criterion: Kind, pool: np.ndarray, runs: int) -> Kind:
     some = np.vstack([criterion.study.done[:4], pool[:8]])
     counts = np.full(len(some), (runs + len(criterion.study.done)) / len(some))
     for allowed in (_SEARCH_MISFIT, _SEARCH_MISFIT / 30):
-        own = on_fit(criterion, Demand(some, counts, allowed, 32, 256), "search emulator")
-        if not fisher or misfit(own.model) is None or _as_informative(own, criterion, pool):
+        own = on_fit(criterion, Demand(some, counts, allowed, SEARCH_FIT), "search emulator")
+        if not fisher or own.model.misfit is None or _as_informative(own, criterion, pool):
             return own
     return criterion
 

@@ -5,7 +5,7 @@ import inspect
 import operator
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import reduce
 from itertools import accumulate, pairwise
 from typing import Any
@@ -91,9 +91,8 @@ class _Membership(ast.NodeTransformer):
 class Scope(dict[str, Any]):
     """Values by name. It remembers each `logistic`, so that a response can have the logit back."""
 
-    def __init__(self, values: Mapping[str, Any], numbers: Sequence[Any] = ()) -> None:
+    def __init__(self, values: Mapping[str, Any]) -> None:
         super().__init__({**CONSTANTS, **values})
-        self.numbers = numbers  # if given, these stand for the numbers that have slots
         self.logits = deque[tuple[Array, Array]](maxlen=_LOGITS_KEPT)
 
 
@@ -124,26 +123,6 @@ class Formula:
     def require(self, known: Collection[str]) -> None:
         for name in sorted(name for name in self.names - CONSTANTS.keys() if name not in known):
             raise self.error(f"uses '{name}', which is not defined. {suggest(name, sorted(known))}")
-
-    def in_exponents(self) -> list[ast.AST]:
-        sums = (node for node in ast.walk(self.tree) if isinstance(node, ast.BinOp))
-        return [
-            part for node in sums if isinstance(node.op, ast.Pow) for part in ast.walk(node.right)
-        ]
-
-    def with_slots(self, values: list[Any]) -> tuple[Any, ...]:
-        """Append its numbers, exponents apart, to `values`. Returns the formula without them."""
-        fixed, outline = set(map(id, self.in_exponents())), list[Any]()
-        for node in ast.walk(self.tree):
-            own = vars(node)
-            if isinstance(own.get("value"), int | float) and id(node) not in fixed:
-                own["slot"] = len(values)
-                values.append(np.float64(str(own["value"])))
-                outline.append(None)
-            else:
-                plain = (x for _, x in ast.iter_fields(node) if isinstance(x, str | int | float))
-                outline.append((type(node), len(list(ast.iter_child_nodes(node))), *plain))
-        return tuple(outline)
 
     def evaluate(self, scope: Scope, node: ast.expr | None = None) -> Any:
         try:
@@ -227,8 +206,6 @@ class Formula:
         match node:
             case ast.Constant(str(text)):
                 return text
-            case ast.Constant() if scope.numbers and hasattr(node, "slot"):
-                return scope.numbers[node.slot]
             case ast.Constant(number):
                 return np.float64(str(number))
             case ast.Name(name):

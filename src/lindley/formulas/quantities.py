@@ -1,6 +1,6 @@
 """The named quantities of `[model]`, each a formula in those before it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from lindley.formulas.formula import Formula, Scope
 
@@ -19,9 +19,9 @@ class Needed:
                 self.names |= formula.names
         self.steps.reverse()
 
-    def scope(self, values: Mapping[str, object], numbers: Sequence[object] = ()) -> Scope:
+    def scope(self, values: Mapping[str, object]) -> Scope:
         """The values, with the wanted quantities. The others are let go once they have served."""
-        scope = Scope(values, numbers)
+        scope = Scope(values)
         for name, formula, spent in self.steps:
             scope[name] = formula.evaluate(scope)
             for other in spent:

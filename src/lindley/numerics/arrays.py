@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
-from itertools import product
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -61,18 +60,25 @@ def padded(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def in_chunks(
-    function: Callable[[np.ndarray], Any], rows: np.ndarray, size: int, pad: bool = False
+    function: Callable[[np.ndarray], Any],
+    rows: np.ndarray,
+    size: int,
+    pad: bool = False,
+    axis: int = 0,
 ) -> Any:
-    """A function of rows, on `size` at a time. An output that only repeats one row still does."""
-    chunks = (rows[start : start + size] for start in range(0, len(rows), size))
-    parts = [function(padded(chunk, size) if pad else chunk) for chunk in chunks]
+    """A function of rows, on `size` at a time, with its outputs joined along `axis` in NumPy."""
+
+    def on(chunk: np.ndarray) -> Any:
+        return to_numpy(function(padded(chunk, size) if pad else chunk))
 
     def join(*arrays: np.ndarray) -> np.ndarray:
-        if not any(array.strides[0] for array in arrays) and len(arrays[0]) > 1:
-            return np.broadcast_to(arrays[0][:1], (len(rows), *arrays[0].shape[1:]))
-        return (np.concatenate(arrays) if len(arrays) > 1 else arrays[0])[: len(rows)]
+        first = arrays[0]
+        if axis == 0 and len(first) > 1 and not any(array.strides[0] for array in arrays):
+            return np.broadcast_to(first[:1], (len(rows), *first.shape[1:]))  # still one row
+        whole = np.concatenate(arrays, axis) if len(arrays) > 1 else first
+        return whole[(slice(None),) * axis + (slice(len(rows)),)]
 
-    return jax.tree.map(join, *parts)
+    return jax.tree.map(join, *(on(rows[i : i + size]) for i in range(0, len(rows) or 1, size)))
 
 
 def in_tiles(
@@ -82,19 +88,16 @@ def in_tiles(
     shape: tuple[int, int],
 ) -> Any:
     """A compiled function with outputs (draws, runs, ...), on tiles of one shape."""
-    whole, structure = list[np.ndarray](), None
-    for i, j in product(range(0, len(theta), shape[0]), range(0, max(len(runs), 1), shape[1])):
+
+    def tile(draws: np.ndarray, some: np.ndarray) -> Any:
         Control.current().check()
-        draws, some = theta[i : i + shape[0]], runs[j : j + shape[1]]
-        tiles, structure = jax.tree.flatten(
-            function(padded(draws, shape[0]), padded(some, shape[1]))
-        )
-        whole = whole or [np.empty((len(theta), len(runs), *tile.shape[2:])) for tile in tiles]
-        for array, tile in zip(whole, tiles, strict=True):
-            array[i : i + len(draws), j : j + len(some)] = np.asarray(tile)[
-                : len(draws), : len(some)
-            ]
-    return jax.tree.unflatten(structure, whole)  # type: ignore[arg-type]
+        return function(draws, some)
+
+    def strip(draws: np.ndarray) -> Any:
+        return in_chunks(partial(tile, draws), runs, shape[1], pad=True, axis=1)
+
+    whole = in_chunks(strip, theta, shape[0], pad=True)
+    return jax.tree.map(partial(np.require, requirements="CW"), whole)  # JAX's are read-only
 
 
 def to_numpy(tree: Any) -> Any:

@@ -10,7 +10,7 @@ from jax.custom_batching import sequential_vmap
 from jax.custom_derivatives import SymbolicZero
 
 from lindley.numerics.arrays import Array
-from lindley.numerics.programs import Program
+from lindley.numerics.tracing import Traced
 
 
 @jax.custom_jvp
@@ -37,19 +37,16 @@ def square_root(x: Array) -> Array:
 square_root.defjvps(lambda by, _, x: by * (0.5 * (x != 0) * jax.lax.rsqrt(x + (x == 0))))
 
 
-def safeguard(program: Program) -> Callable[..., Any]:
-    """A wrapper for the function that has this program. For most functions it changes nothing.
+def safeguarded(traced: Traced) -> Callable[..., Any]:
+    """The same function. For most, nothing changes.
 
     In reverse mode, the NaN in an unused branch of `where` spreads to the derivatives; forward mode
     discards it. A function that calls LAPACK must take its draws one by one: see `linalg`.
     """
-    if program.calls_lapack or program.discards_branches:
-        return partial(_forward_only, one_by_one=program.calls_lapack)
-    return _unchanged
-
-
-def _unchanged(function: Callable[..., Any]) -> Callable[..., Any]:
-    return function
+    if traced.program.calls_lapack or traced.program.discards_branches:
+        wrapped = _forward_only(traced.with_numbers, one_by_one=traced.program.calls_lapack)
+        return partial(wrapped, traced.numbers)
+    return traced
 
 
 def _forward_only(function: Callable[..., Any], one_by_one: bool) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -38,6 +39,7 @@ _MOVES = {
 }  # fmt: skip
 _SUMS = {"add", "add_any", "sub", "neg", "reduce_sum"}
 _POWERS = {"integer_pow", "sqrt", "rsqrt", "square"}
+_JUMPS = {"lt", "le", "gt", "ge", "floor", "ceil", "round", "sign", "rem"}
 _LAPACK = {
     "cholesky", "eig", "eigh", "geqrf", "hessenberg", "lu", "qr", "schur", "svd",
     "triangular_solve", "tridiagonal",
@@ -120,21 +122,29 @@ class Program:
             for step in self.steps
         )
 
-    def has_steps(self, positions: Iterable[int]) -> bool:
-        """Whether any of these arguments is rounded, or tested for being the greater."""
+    def reached_from(self, positions: Iterable[int]) -> set[int]:
+        """The values that any of these arguments may enter."""
         reached = set(positions)
         for step in self.steps:
             if reached.intersection(step.inputs):
-                if step.name in ("lt", "le", "gt", "ge", "floor", "ceil", "round", "sign", "rem"):
-                    return True
                 reached.update(step.outputs)
-        return False
+        return reached
 
-    @property
+    def depends_on(self, positions: Iterable[int]) -> Any:
+        """A bool for each output, in their structure. False is certain; True is cautious."""
+        reached = self.reached_from(positions)
+        return self.structure.unflatten([name in reached for name in self.outputs])
+
+    def has_steps(self, positions: Iterable[int]) -> bool:
+        """Whether any of these arguments is rounded, or tested for being the greater."""
+        reached = self.reached_from(positions)
+        return any(step.name in _JUMPS and step.outputs[0] in reached for step in self.steps)
+
+    @cached_property
     def calls_lapack(self) -> bool:
         return not _LAPACK.isdisjoint(_primitives(self.traced.jaxpr))
 
-    @property
+    @cached_property
     def discards_branches(self) -> bool:
         """Whether it chooses between values of which one may be undefined, such as a logarithm."""
         partial = {"div", "exp", "log", "log1p", "pow", "sqrt", "rsqrt", "asin", "acos"}
@@ -187,5 +197,5 @@ def output_forms(function: Callable[..., Any], arguments: Sequence[Any], positio
 
 
 def dependence(function: Callable[..., Any], arguments: Sequence[Any], position: int) -> Any:
-    """A bool for each output, in the outputs' structure. False is certain; True is cautious."""
-    return jax.tree.map(bool, output_forms(function, arguments, position))
+    """Whether each output may depend on one argument."""
+    return Program(function, *arguments).depends_on([position])

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from lindley.effort.models import POSTERIOR_FIT
 from lindley.errors import NoAnswer
-from lindley.models.simulator.emulator import Demand, emulated, misfit
+from lindley.models.blackbox.emulator import Demand
 from lindley.posterior.belief import Stratum
 from lindley.posterior.data import Likelihood
 from lindley.posterior.sampling import Sample, sample_posterior
@@ -26,8 +27,10 @@ def posterior_of(history: History, settings: Settings) -> Sample:
         return sample_posterior(history, settings)
     runs, counts = np.unique(history.made, axis=0, return_counts=True)
     for allowed in _MISFITS:
-        fitted = emulated(study, Demand(runs, counts, allowed), settings.rng("emulator"))
-        if misfit(fitted.likelihood) is None:
+        fitted = study.emulated(
+            Demand(runs, counts, allowed, POSTERIOR_FIT), settings.rng("emulator")
+        )
+        if fitted.likelihood.misfit is None:
             continue
         true, rough = (
             Likelihood(s.likelihood, history.runs, history.values) for s in (study, fitted)

@@ -1,15 +1,14 @@
 """The same study under other assumptions: a moved prior, or more noise."""
 
 import copy
-from collections.abc import Collection, Hashable
-from typing import Any, Self
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from lindley.models.composite import CompositeModel
 from lindley.models.families import Family
 from lindley.models.model import Model
 from lindley.models.observation import Observation
-from lindley.models.rivals import RivalModels
 from lindley.numerics.arrays import Array
 from lindley.priors.marginals import Discrete, Marginal
 from lindley.priors.prior import Prior
@@ -38,76 +37,29 @@ def has_noise(family: Family) -> bool:
     return len(family.fields) > 1 and family.fields[-1] in _NOISE_POWERS
 
 
-class Noisier(Model):
+class Noisier(CompositeModel):
+    """A model with the standard deviation of its noise multiplied by `ratio`."""
+
+    dynamic = ("parts", "ratio")
+
     def __init__(self, model: Model, ratio: float) -> None:
-        super().__init__(model.factors, model.unknown, model.known)
-        self.model, self.ratio, self.key = model, ratio, (model, ratio)
-        shared = (
-            "responses",
-            "quantities",
-            "cost",
-            "precision",
-            "differentiable",
-            "varies",
-            "has_steps",
-        )
-        vars(self).update({name: getattr(model, name) for name in (*shared, "traceable")})
+        super().__init__([model], [range(len(model.unknown))], model.unknown, model.known)
+        self.ratio, self.key, self.quantities = ratio, (model.key, ratio), model.quantities
 
     @property
-    def numbers(self) -> Model:
-        return self.model
+    def varies(self) -> Observation:
+        return self.parts[0].varies
 
-    def with_numbers(self, numbers: Model) -> Self:
-        noisier = copy.copy(self)
-        noisier.model = numbers
-        return noisier
-
-    @property
-    def form(self) -> Hashable:
-        return "noisier", self.ratio
-
-    def _louder(self, data: Observation) -> Observation:
-        def louder(family: Family) -> Family:
+    def combine(self, each: Sequence[Observation], theta: Array) -> Observation:
+        def noisier(family: Family) -> Family:
             ratios = (self.ratio ** _NOISE_POWERS.get(name, 0) for name in family.fields)
             return family.of(*(r * array for r, array in zip(ratios, family.arrays, strict=True)))
 
-        return Observation(louder(family) if has_noise(family) else family for family in data)
-
-    def predict(self, theta: Array, runs: Array) -> Observation:
-        return self._louder(self.model.predict(theta, runs))
-
-    def compute(self, theta: np.ndarray, runs: np.ndarray) -> Observation:
-        return self._louder(self.model.compute(theta, runs))
-
-    def attempt(self, theta: np.ndarray, runs: np.ndarray) -> Observation:
-        return self._louder(self.model.attempt(theta, runs))
-
-    def batch_size(self, runs: int) -> int:
-        return self.model.batch_size(runs)
-
-    def landmarks(self, theta: np.ndarray, run: np.ndarray) -> np.ndarray:
-        return self.model.landmarks(theta, run)
-
-    def slopes(self, theta: Array, runs: Array) -> tuple[Observation, Observation]:
-        data, slopes = self.model.slopes(theta, runs)
-        return self._louder(data), self._louder(slopes)
-
-    def tabulate(self, theta: np.ndarray, runs: np.ndarray, slopes: bool) -> Any:
-        return self.model.tabulate(theta, runs, slopes)
-
-    def reading(self, table: Any) -> Model:
-        return Noisier(self.model.reading(table), self.ratio)
+        return Observation(noisier(family) if has_noise(family) else family for family in each[0])
 
     def explain(self, theta: np.ndarray, run: np.ndarray) -> None:
-        self.model.explain(theta, run)
+        self.parts[0].explain(theta, run)
 
 
 def with_more_noise(study: Study, ratio: float) -> Study:
-    study = copy.copy(study)
-    if isinstance(model := study.likelihood, RivalModels):
-        study.likelihood = model = copy.copy(model)
-        model.models = {name: Noisier(own, ratio) for name, own in model.models.items()}
-        model.key = (model.key, ratio)
-    else:
-        study.likelihood = Noisier(model, ratio)
-    return study
+    return study.with_model(study.likelihood.map(lambda model, _: Noisier(model, ratio)))

@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,12 @@ from lindley.errors import InputError
 from lindley.factors import Factor, Levels, Range, is_number
 from lindley.files.sheets import Source
 from lindley.formulas.surfaces import expand_surfaces
+from lindley.models.blackbox.emulator import Demand, emulate
+from lindley.models.blackbox.simulator import function_model
 from lindley.models.explicit import FormulaModel, FunctionModel
 from lindley.models.model import Model
-from lindley.models.ode.model import OdeModel
+from lindley.models.ode.ode_model import OdeModel
 from lindley.models.rivals import Rival, RivalModels, joint_prior
-from lindley.models.simulator.model import function_model
 from lindley.numerics.arrays import precise
 from lindley.priors.prior import Prior
 from lindley.space.constraints import Constraint, RunFunction
@@ -55,6 +57,7 @@ class Study:
     existing: Source = None
     cost: Any = None
     budget: float | None = None
+    seconds_per_call: float | None = None  # of a simulator; measured if left out
     title: str = ""
     folder: Path = Path()  # where relative paths start
     text: str = ""  # the study file, if there is one
@@ -83,6 +86,9 @@ class Study:
                     "The parameters are a dict of priors by name. Key a joint prior by all its "
                     'names, as in {"a, b": ly.Draws(table)}.'
                 )
+        seconds = self.seconds_per_call
+        if seconds is not None and not (is_number(seconds) and seconds > 0):
+            raise InputError(f"seconds_per_call must be a positive number, not {seconds}.")
         with precise():
             self.prior, self.likelihood = self._rival_models() if self.rivals else self._model(self)
             if not self.prior.names:
@@ -119,6 +125,15 @@ class Study:
         study._settle()
         return study
 
+    def with_model(self, model: Model) -> "Study":
+        study = copy.copy(self)
+        study.likelihood = model
+        return study
+
+    def emulated(self, demand: Demand, rng: np.random.Generator) -> "Study":
+        """A copy with polynomials in place of its costly models, where they meet the demand."""
+        return self.with_model(emulate(self.likelihood, self.prior, demand, rng))
+
     @property
     def all_existing(self) -> np.ndarray:
         """The existing runs, with those whose data the prior already holds."""
@@ -142,11 +157,14 @@ class Study:
         if isinstance(model, str):
             responses = {"y": model}
             model = None
+        ode = own.ode or self.ode
         if callable(model):
             prior, known = self._read(parameters)
-            if not (ode := own.ode or self.ode):
-                return prior, function_model(self._space(known), prior, known, model)
-            return prior, ode_model(ode, self.factors, prior, known, FunctionModel, model)
+            if ode:
+                observer = partial(FunctionModel, self.factors, prior.names, known, model)
+                return prior, OdeModel(self.factors, prior, known, ode, observer)
+            space = self._space(known)
+            return prior, function_model(space, prior, known, model, self.seconds_per_call)
         responses = responses or self.responses
         if not responses:
             raise InputError('The study has no response. Add one, like y = "normal(a + b*x, 1)".')
@@ -156,11 +174,8 @@ class Study:
             self.factors, parameters, quantities, responses
         )
         prior, known = self._read(parameters)
-        if ode := own.ode or self.ode:
-            return prior, ode_model(
-                ode, self.factors, prior, known, FormulaModel, quantities, responses
-            )
-        return prior, FormulaModel(self.factors, prior.names, known).define(quantities, responses)
+        explicit = partial(FormulaModel, self.factors, prior.names, known, quantities, responses)
+        return prior, OdeModel(self.factors, prior, known, ode, explicit) if ode else explicit()
 
     def _read(self, parameters: Mapping[Any, Any]) -> tuple[Prior, dict[str, float]]:
         if len(parameters) > 10 * MAX_PARAMETERS:
@@ -201,7 +216,7 @@ class Study:
                 )
             priors[name] = Prior(prior.names[len(shared.names) :], prior.parts[len(shared.parts) :])
         prior = joint_prior(shared, self.rivals, priors)
-        return prior, RivalModels(self.factors, prior.names, known).define(models, shared.names)
+        return prior, RivalModels(models, prior.names, known)
 
     def _space(self, known: Mapping[str, float]) -> Space:
         factors = self.factors
@@ -227,10 +242,3 @@ class Study:
             cost=None if self.cost is None else RunFunction(self.cost, "Cost", factors, known),
             budget=self.budget,
         )
-
-
-def ode_model(
-    ode: Any, factors: Mapping[str, Factor], prior: Prior, known: Mapping[str, float], *given: Any
-) -> Model:
-
-    return OdeModel(factors, prior.names, known).define(ode, prior, *given)

@@ -1,6 +1,7 @@
 """What is to be learned: parameters, or functions of them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -13,11 +14,16 @@ from lindley.formulas.formula import CONSTANTS, Formula
 from lindley.formulas.functions import by_name
 from lindley.formulas.quantities import Needed
 from lindley.models.model import Model
-from lindley.numerics.arrays import Array, in_chunks, library
+from lindley.numerics.arrays import Array, in_chunks
+from lindley.numerics.tracing import Pytree, Traced
+
+_CHUNK = 4096  # draws: the one shape for which the values of functions are compiled
 
 
-class Targets:
-    """Maps theta (draws, p) to the targets (draws, r). Equal ones share compiled code."""
+class Targets(Pytree):
+    """Maps theta (draws, p) to the targets (draws, r)."""
+
+    dynamic = ("traced",)
 
     def __init__(self, given: Any, model: Model, scales: Sequence[float] = ()) -> None:
         """Any `scales` multiply the targets, to weigh them against each other."""
@@ -63,11 +69,17 @@ class Targets:
 
         return lambda names: formula.evaluate(needed.scope(names))
 
-    def _one(self, theta: Iterable[Array]) -> Array:
+    def _each(self, *theta: Array) -> list[Array]:
         names = self.model.known | dict(zip(self.model.unknown, theta, strict=True))
         pairs = zip(self.scales, self.functions, strict=True)
-        values = [scale * function(names) for scale, function in pairs]
-        return library(*values).stack(values, axis=-1)
+        return [scale * function(names) for scale, function in pairs]
+
+    @cached_property
+    def traced(self) -> Traced:
+        return Traced(self._each, len(self.model.unknown))
+
+    def _one(self, theta: Array) -> Array:
+        return jnp.stack(self.traced(*theta))
 
     def trace(self, theta: Array) -> Array:
         """Traceable, and unchecked."""
@@ -76,8 +88,8 @@ class Targets:
     def compute(self, theta: np.ndarray) -> np.ndarray:
         """In NumPy, unchecked."""
         if self.plain:
-            return self._one(theta.T)
-        return in_chunks(lambda some: np.asarray(_values(self, some)), theta, 4096, pad=True)
+            return np.stack(self._each(*theta.T), axis=-1)
+        return in_chunks(partial(_values, self), theta, _CHUNK, pad=True)
 
     def __call__(self, theta: np.ndarray) -> np.ndarray:
         return self._checked(self.compute(theta), theta)
@@ -98,7 +110,5 @@ class Targets:
         return np.asarray(values)
 
 
-_values = jax.jit(Targets.trace, static_argnums=0)
-_slopes = jax.jit(
-    lambda targets, theta: jax.vmap(jax.jacfwd(targets._one))(jnp.asarray(theta)), static_argnums=0
-)
+_values = jax.jit(Targets.trace)
+_slopes = jax.jit(lambda targets, theta: jax.vmap(jax.jacfwd(targets._one))(theta))

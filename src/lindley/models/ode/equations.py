@@ -1,11 +1,11 @@
 """The user's equations, checked, as functions of one vector u: the parameters, then the factors."""
 
 import ast
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import MISSING, fields
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,12 @@ from lindley.factors import is_number, names_of
 from lindley.formulas.formula import Formula, Scope
 from lindley.formulas.functions import asked_for, by_name
 from lindley.formulas.quantities import Needed
+from lindley.models.explicit import ExplicitModel
 from lindley.models.model import Model
 from lindley.models.ode.events import Events
 from lindley.models.ode.statement import Dose, Ode, State
 from lindley.numerics.arrays import Array
+from lindley.numerics.tracing import Pytree, Traced
 
 MAX_STATES, MAX_DOSES = 200, 1000
 
@@ -66,9 +68,9 @@ def checked(given: Any, factors: Mapping[str, Any], taken: set[str]) -> Ode:
 class Expression:
     """A number, formula or function. `names` are all that it uses, through quantities too."""
 
-    def __init__(self, given: Any, label: str, model: Model) -> None:
-        defined = {*model.factors, *model.unknown, *model.known, *model.quantities}
-        self.label, self.plain = label, not callable(given)
+    def __init__(self, given: Any, label: str, model: Model, states: Iterable[str]) -> None:
+        defined = {*model.factors, *model.unknown, *model.known, *model.quantities, *states}
+        self.label = label
         self.formulas: list[Formula] = []
         self.function: Callable[[Scope], Any]
         if callable(given):
@@ -96,47 +98,61 @@ class Expression:
         return value
 
 
-class Equations:
-    """A `System`. The observer holds the named quantities, and has the states among its knowns."""
+class _Dosing(NamedTuple):
+    into: Array  # 1 for the state that receives the dose, and 0 for the others
+    sizes: Traced  # the amount, and any duration
+    fixed_times: Array
+    other_times: Traced
 
-    def __init__(self, ode: Ode, observer: Model) -> None:
+
+class Equations(Pytree):
+    """A `System`. The observer, which is the model of the responses, holds the named quantities."""
+
+    dynamic = ("rates", "initials", "doses", "events")
+
+    def __init__(self, ode: Ode, observer: ExplicitModel) -> None:
         self.observer, self.time, self.states = observer, ode.time, tuple(ode.states)
         self.moving = {ode.time, *ode.states}
+        self.names: set[str] = set()  # all that the equations use
         states = ode.states.items()
-        self.rates = [Expression(one.rate, f"Rate of {name}", observer) for name, one in states]
-        self.initials = [self._fixed(one.initial, f"Initial {name}") for name, one in states]
+        rates = [self._expression(one.rate, f"Rate of {name}") for name, one in states]
+        initials = [self._fixed(one.initial, f"Initial {name}") for name, one in states]
         self.doses = [self._dose(dose) for dose in ode.doses]
-        self._refuse_unknown_jumps()
-        terms = [*self.rates, *self.initials]
-        terms += [t for _, sizes, _, times in self.doses for t in (*sizes, *times)]
-        self.names = set().union(*(term.names for term in terms))
-        plain = all(term.plain for term in terms)
-        self.key = (observer.key, repr(ode) if plain else np.random.default_rng().bytes(16))
-        self.size = len(self.events.program.steps)
+        self._refuse_unknown_jumps(rates)
+        self.initials, self.rates = self._traced(initials), self._traced(rates, moving=True)
 
     @cached_property
     def events(self) -> Events:
-        u = np.ones(len(self.observer.unknown) + len(self.observer.factors))
-        return Events(partial(self._one, self.rates), 0.0, np.ones(len(self.states)), u)
+        return Events(self.rates, len(self.states))
 
     def __getstate__(self) -> dict[str, Any]:
         """A traced program cannot be pickled, and is soon traced again."""
         return {name: value for name, value in vars(self).items() if name != "events"}
 
-    def __hash__(self) -> int:
-        return hash(self.key)
+    def _expression(self, given: Any, label: str) -> Expression:
+        return Expression(given, label, self.observer, self.states)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Equations) and self.key == other.key
+    def _traced(self, terms: list[Expression], moving: bool = False) -> Traced:
+        """The terms in one solve: functions of u or, if `moving`, of the time, the states and u."""
+        self.names.update(*(term.names for term in terms))
+        observer, first = self.observer, (self.time, *self.states) if moving else ()
+        needed = Needed(observer.quantities, (name for term in terms for name in term.direct))
+        split = len(first) + len(observer.unknown)
+
+        def evaluate(*values: Array) -> list[Array]:
+            names = observer.names([*values[split:], *values[len(first) : split]])
+            scope = needed.scope(names | dict(zip(first, values, strict=False)))
+            return [term(scope) for term in terms]
+
+        return Traced(evaluate, split + len(observer.factors))
 
     def _fixed(self, given: Any, label: str) -> Expression:
-        term = Expression(given, label, self.observer)
+        term = self._expression(given, label)
         for name in sorted(term.names & self.moving):
             raise InputError(f"{label} cannot depend on {name}. Use parameters and other factors.")
         return term
 
-    def _dose(self, dose: Dose) -> tuple[int, list[Expression], list[float], list[Expression]]:
-        """The state; the amount and any duration; times that are numbers; and the other times."""
+    def _dose(self, dose: Dose) -> _Dosing:
         label = f"dose to {dose.state}"
         sizes = [self._fixed(dose.amount, f"The amount of the {label}")]
         if is_number(dose.duration) and dose.duration <= 0:
@@ -147,11 +163,12 @@ class Equations:
         if min(numbers, default=0) < 0:
             raise InputError(f"Solves start at 0, so no {label} can come before. Shift the times.")
         others = [self._fixed(t, f"A time of the {label}") for t in dose.times if not is_number(t)]
-        return self.states.index(dose.state), sizes, numbers, others
+        into = np.eye(len(self.states))[self.states.index(dose.state)]
+        return _Dosing(into, self._traced(sizes), np.array(numbers), self._traced(others))
 
-    def _refuse_unknown_jumps(self) -> None:
+    def _refuse_unknown_jumps(self, rates: list[Expression]) -> None:
         """The derivatives of the states need those of the time of each jump."""
-        for formula in {f for rate in self.rates for f in rate.formulas}:
+        for formula in {f for rate in rates for f in rate.formulas}:
             for node in ast.walk(formula.tree):
                 if isinstance(node, ast.Compare):
                     tested = list(pairwise([node.left, *node.comparators]))
@@ -161,7 +178,7 @@ class Equations:
                     continue
                 for pair in tested:
                     parts = [Formula(ast.unparse(side), formula.label) for side in pair]
-                    sides = [Expression(part, formula.label, self.observer) for part in parts]
+                    sides = [self._expression(part, formula.label) for part in parts]
                     still = [side for side in sides if not side.names & self.moving]
                     if len(still) + (self.time in [part.text for part in parts]) < 2:
                         raise formula.error(
@@ -169,38 +186,23 @@ class Equations:
                             f"itself, as in {self.time} > lag; or use min, max, logistic or doses."
                         )
 
-    def _one(self, terms: list[Expression], t: Array, y: Array, u: Array) -> list[Array]:
-        """The terms in one solve."""
-        size = len(self.observer.unknown)
-        moving = {self.time: t, **dict(zip(self.states, y, strict=True))}
-        needed = Needed(self.observer.quantities, (name for term in terms for name in term.direct))
-        scope = needed.scope(self.observer.names(u[:size], u[size:]) | moving)
-        return [jnp.asarray(term(scope), float) for term in terms]
-
-    def _each(self, terms: list[Expression], u: Array, t: Array = None, y: Array = None) -> Array:
-        """(terms, draws). Those that cannot depend on the time or the states need neither."""
-        if not terms:
-            return u[:0]
-        t, y = (u[0], [u[0]] * len(self.states)) if t is None else (t, y)
-        return jnp.stack(jax.vmap(partial(self._one, terms))(t, tuple(y), tuple(u)))
-
     def _schedule(self, u: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For each dose: what it adds to the states, its times, and any duration."""
-        for state, sizes, numbers, others in self.doses:
-            amount, *duration = self._each(sizes, u)
-            fixed = jnp.broadcast_to(np.array(numbers)[:, None], (len(numbers), u.shape[1]))
-            added = np.eye(len(self.states))[:, state, None] * amount
-            yield added, jnp.concatenate([fixed, self._each(others, u)]), next(iter(duration), None)
+        for into, sizes, fixed, others in self.doses:
+            amount, *duration = _each(sizes, *u)
+            fixed = jnp.broadcast_to(fixed[:, None], (len(fixed), u.shape[1]))
+            times = jnp.concatenate([fixed, _each(others, *u)])
+            yield into[:, None] * amount, times, next(iter(duration), None)
 
     def initial(self, u: Array) -> Array:
-        start = self._each(self.initials, u)
+        start = _each(self.initials, *u)
         for _, times, duration in self._schedule(u):
             valid = (times >= 0).all(axis=0) & (duration is None or duration > 0)
             start = jnp.where(valid, start, jnp.nan)
         return start
 
     def rate(self, t: Array, y: Array, u: Array) -> Array:
-        rate = self._each(self.rates, u, t, y)
+        rate = _each(self.rates, t, *y, *u)
         for added, times, duration in self._schedule(u):
             if duration is not None:
                 rate += added / duration * ((times <= t) & (t < times + duration)).sum(axis=0)
@@ -220,3 +222,9 @@ class Equations:
                 y += added * at[end - len(times) : end].sum(axis=0)
             end -= len(times) * (1 if duration is None else 2)
         return y
+
+
+def _each(terms: Traced, *values: Array) -> Array:
+    """(terms, draws)"""
+    found = jax.vmap(terms)(*values)
+    return jnp.stack(found) if found else jnp.zeros((0, len(values[0])))

@@ -7,7 +7,6 @@ function, and steps end at its zeros. They also end at each quarter turn of a si
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,6 +15,7 @@ import numpy as np
 
 from lindley.numerics.arrays import Array
 from lindley.numerics.programs import Form, Program, Step
+from lindley.numerics.tracing import Pytree, Traced
 
 _DIFFERENCES = {"sub", "lt", "le", "gt", "ge", "max", "min"}
 _PERIODS = {"sin": math.pi / 2, "cos": math.pi / 2, "tan": math.pi / 2, "floor": 1, "ceil": 1}
@@ -32,11 +32,18 @@ class _Switch(NamedTuple):
     period: float = 0.0  # it switches at each multiple of this, rather than at zero
 
 
-class Events:
-    """Of a function rate(t, y, u) of one solve. Methods take many solves, on the last axis."""
+class Events(Pytree):
+    """Of the rates of one solve. Methods take t, y and u of many solves, on the last axis."""
 
-    def __init__(self, rate: Callable[..., Array], *example: Array) -> None:
-        self.program = program = Program(rate, *example)
+    dynamic = ("numbers",)
+
+    def __init__(self, rates: Traced, size: int) -> None:
+        """`size` is the number of states."""
+        self.numbers = rates.numbers
+        self.program = program = Program(
+            lambda t, y, u, numbers: rates.with_numbers(numbers, t, *y, *u),
+            *(np.float64(0), np.ones(size), np.ones(rates.count - size - 1), rates.numbers),
+        )
         in_time, in_states = program.forms(0), program.forms(1)
         steps = program.needed_for(program.outputs)
         bent = [name for step in steps if step.name not in _GENTLE for name in step.outputs]
@@ -57,7 +64,7 @@ class Events:
 
         def one(*at: Array) -> tuple[Array, ...]:
             ends = [name for switch in switches for name in switch.step.inputs]
-            terms, rows = iter(self.program.evaluate(ends, *at)), []
+            terms, rows = iter(self.program.evaluate(ends, *at, self.numbers)), []
             for step, period in switches:
                 a, b = next(terms), next(terms) if len(step.inputs) > 1 else 1.0
                 value = a / b / period if period else a + b if step.name == "add" else a - b

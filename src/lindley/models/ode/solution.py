@@ -1,7 +1,6 @@
-"""The states as a function of draws and runs, at a tolerance that a pilot solve has chosen."""
+"""The states, and their derivatives of any order, as a function of draws and runs."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable
 from functools import partial
 
 import jax
@@ -9,152 +8,94 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from lindley.control import Control
-from lindley.models.ode.solver import LANES, MAX_STEPS, Solver, Tolerance
-from lindley.numerics.arrays import Array, padded
+from lindley.models.ode.solver import LANES, Solver
+from lindley.numerics.arrays import Array, in_tiles
+from lindley.numerics.tracing import Pytree
 
 Columns = tuple[int, ...]  # places in u: the parameters, then the factors
-# Relative tolerances and floors. A response on a log scale needs a low floor.
-_LADDER = ((1e-6, 1e-9), (1e-7, 1e-14), (1e-8, 1e-24), (1e-10, 1e-50), (1e-12, 1e-60))
-_MANY_STEPS = 2000  # between two breaks, beyond which the implicit solver is tried
+Orders = tuple[Columns, ...]  # for each order of derivative, what it is taken by
+# Runs in a tile. Compiling takes longer than solving, so only very long data have a second shape.
+_NARROW, _WIDE = 32, 1024
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
-    solver: Solver
-    tolerance: Tolerance
-    sizes: np.ndarray  # of the entries of u
-    parameters: Columns  # those that enter the equations
-    factors: Columns  # likewise, of the continuous ones other than time
+class Solution(Pytree):
+    """Each order of derivative adds an axis to the states: the values, then the derivatives.
 
-    def _directions(self, orders: tuple[Columns, ...]) -> tuple[np.ndarray, ...]:
-        return tuple(np.diag(self.sizes)[list(columns)] for columns in orders)
+    Derivatives are multiplied by the `sizes` of the entries of u, so that one tolerance suits all.
+    """
 
-    def _tiles(self, theta: np.ndarray, runs: np.ndarray, orders: tuple[Columns, ...]) -> Iterator:
-        """Pieces of one shape, short of very long data: compiling takes longer than solving."""
-        order = np.lexsort(runs.T[[self.solver.time, *self.solver.drivers]])
-        solves = len(np.unique(runs[:, list(self.solver.drivers)], axis=0))
-        width, control = 1024 if len(runs) > 1024 * solves else 32, Control.current()
-        for j in range(0, len(runs), width):
-            some = order[j : j + width]
-            tile = padded(runs[some], width)
-            for i in range(0, len(theta), LANES):
-                count = len(own := theta[i : i + LANES])
-                control.check()
-                directions = self._directions(orders)
-                ys, steps = self.solver.solve(self.tolerance, directions, padded(own, LANES), tile)
-                rows = slice(i, i + count)
-                yield rows, some, np.asarray(ys)[:count, : len(some)], np.asarray(steps)[:count]
+    dynamic = ("solver", "sizes")
+
+    def __init__(
+        self, solver: Solver, sizes: np.ndarray, parameters: Columns, factors: Columns
+    ) -> None:
+        """The columns are those that enter the equations, but for time and factors with levels."""
+        self.solver, self.sizes, self.parameters, self.factors = solver, sizes, parameters, factors
+
+    @property
+    def form(self) -> Hashable:
+        return self.parameters, self.factors
+
+    def directions(self, orders: Orders) -> tuple[Array, ...]:
+        return tuple(np.eye(len(self.sizes))[list(columns)] * self.sizes for columns in orders)
 
     def compute(
-        self, theta: np.ndarray, runs: np.ndarray, states: list[int], slopes: bool = False
+        self, theta: np.ndarray, runs: np.ndarray, states: np.ndarray, slopes: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Some states (draws, runs, rows, states) in NumPy, and the steps for each draw.
+        """Some states (draws, runs, rows, states) in NumPy, and the most steps for each draw.
 
-        With `slopes`, further rows hold the derivatives by the parameters, times their sizes.
+        With `slopes`, rows after the first hold the derivatives by the parameters.
         """
-        orders = (self.parameters,) if slopes and self.parameters else ()
-        found = np.empty((len(theta), len(runs), 1 + sum(map(len, orders)), len(states)))
-        most = np.zeros(len(theta), int)
-        for rows, some, ys, steps in self._tiles(theta, runs, orders):
-            found[rows, some] = (ys if orders else ys[:, :, None])[..., states]
-            most[rows] = np.maximum(most[rows], steps)
-        return found, most
+        solver, directions = self.solver, self.directions(self._orders(slopes))
 
-    def trace(self, theta: Array, runs: Array, orders: tuple[Columns, ...] = ()) -> Array:
-        """The states (draws, runs, ..., states), with derivatives of any order in either mode."""
+        def tile(draws: np.ndarray, some: np.ndarray) -> tuple[np.ndarray, Array]:
+            ys, steps = solver.solve(directions, draws, some)
+            ys = np.asarray(ys)[..., states]
+            return ys if directions else ys[:, :, None], steps
 
-        @jax.custom_jvp
-        def states(theta: Array, runs: Array) -> Array:
-            directions = self._directions(orders)
-            return self.solver.solve(self.tolerance, directions, theta, runs)[0]
+        order = np.lexsort(runs.T[[solver.time, *solver.drivers]])
+        solves = len(np.unique(runs[:, list(solver.drivers)], axis=0))
+        width = _WIDE if len(runs) > _WIDE * solves else _NARROW
+        if not (len(theta) and len(runs)):
+            rows = 1 + sum(map(len, directions))
+            return np.empty((len(theta), len(runs), rows, len(states))), np.zeros(len(theta))
+        ys, steps = in_tiles(tile, theta, runs[order], (LANES, width))
+        return ys.take(np.argsort(order), axis=1), steps.max(axis=1)
 
-        states.defjvp(partial(self._derivative, orders), symbolic_zeros=True)
-        return states(jnp.asarray(theta, float), jnp.asarray(runs, float))
+    def trace(self, theta: Array, runs: Array, slopes: bool = False) -> Array:
+        """Likewise all the states, but traceable, and differentiable in either mode."""
+        orders = self._orders(slopes)
+        ys = _states(orders, self, jnp.asarray(theta, float), jnp.asarray(runs, float))
+        return ys if orders else ys[:, :, None]
 
-    def _derivative(self, orders: tuple[Columns, ...], at: tuple, by: tuple) -> tuple[Array, Array]:
-        """A state depends on one draw and one run, so one larger solve gives every derivative."""
-        theta, runs = at
-        by_theta, by_runs = (None if isinstance(one, SymbolicZero) else one for one in by)
-        columns = self.parameters * (by_theta is not None) + self.factors * (by_runs is not None)
-        larger = self.trace(theta, runs, (*orders, columns) if columns else orders)
-        ys = larger[:, :, 0] if columns else larger
-        change, size, trailing = jnp.zeros_like(ys), theta.shape[1], [1] * (ys.ndim - 2)
-        for i, j in enumerate(columns):
-            step = by_theta[:, j, None] if j < size else by_runs[None, :, j - size]  # type: ignore[index]
-            change += larger[:, :, 1 + i] * (step / self.sizes[j]).reshape(*step.shape, *trailing)
-        if by_runs is not None:
-            system, time = (
-                self.solver.system(self.tolerance, self._directions(orders)),
-                self.solver.time,
-            )
+    def _orders(self, slopes: bool) -> Orders:
+        return (self.parameters,) if slopes and self.parameters else ()
 
-            # Each pair of a draw and a run is one solve, on the last axis.
-            x = jnp.tile(runs, (len(theta), 1)).T
-            u = jnp.concatenate([theta.repeat(len(runs), axis=0).T, x])
-            rates = system.rate(x[time], jnp.moveaxis(ys.reshape(-1, *ys.shape[2:]), 0, -1), u)
-            rates = jnp.moveaxis(rates, -1, 0).reshape(ys.shape)
-            change += rates * by_runs[:, time].reshape(-1, *trailing)
-        return ys, change
 
-    def step_seconds(self, size: int) -> float:
-        """The rough cost of one step of one solve, for equations of `size` operations."""
-        states = len(self.tolerance.scale)
-        explicit = 2e-8 + 1e-8 * states + 2e-9 * size
-        return (
-            8 * explicit + 2e-8 * states**2 + 2e-10 * states**3 if self.solver.stiff else explicit
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _states(orders: Orders, solution: Solution, theta: Array, runs: Array) -> Array:
+    return solution.solver.solve(solution.directions(orders), theta, runs)[0]
+
+
+@partial(_states.defjvp, symbolic_zeros=True)
+def _(orders: Orders, at: tuple, by: tuple) -> tuple[Array, Array]:
+    """A state depends on one draw and one run, so one larger solve gives every derivative."""
+    (solution, theta, runs), (_, by_theta, by_runs) = at, by
+    theta_moves, runs_move = (not isinstance(step, SymbolicZero) for step in (by_theta, by_runs))
+    columns = solution.parameters * theta_moves + solution.factors * runs_move
+    larger = _states((*orders, columns) if columns else orders, solution, theta, runs)
+    ys = larger[:, :, 0] if columns else larger
+    change, size, trailing = jnp.zeros_like(ys), theta.shape[1], [1] * (ys.ndim - 2)
+    for i, j in enumerate(columns):
+        step = by_theta[:, j, None] if j < size else by_runs[None, :, j - size]
+        change += larger[:, :, 1 + i] * (step / solution.sizes[j]).reshape(*step.shape, *trailing)
+    if runs_move:  # the derivative by time is the rate
+        system, time = solution.solver.system(solution.directions(orders)), solution.solver.time
+        # Each pair of a draw and a run is one solve, on the last axis.
+        x = jnp.tile(runs, (len(theta), 1)).T
+        u = jnp.concatenate([theta.repeat(len(runs), axis=0).T, x])
+        rates = system.rate(x[time], jnp.moveaxis(ys.reshape(-1, *ys.shape[2:]), 0, -1), u)
+        change += jnp.moveaxis(rates, -1, 0).reshape(ys.shape) * by_runs[:, time].reshape(
+            -1, *trailing
         )
-
-    def tuned(
-        self,
-        theta: np.ndarray,
-        runs: np.ndarray,
-        size: int,
-        apart: Callable[[np.ndarray, np.ndarray], float],
-    ) -> tuple["Solution", float, float]:
-        """With the quicker solver, and the loosest tolerance that the responses cannot detect.
-
-        `apart` gives the distance between two sets of states, in units of the responses' noise.
-        Returns the solution, the seconds for one solve, and the distance left.
-        """
-        every = list(range(len(self.tolerance.scale)))
-
-        def tried(solution: Solution) -> tuple[int, float, np.ndarray]:
-            """The draws that failed, the seconds for one solve, and the states."""
-            ys, steps = solution.compute(theta, runs, every)
-            failed = ~np.isfinite(ys).all(axis=(1, 2, 3))
-            most = float(steps[~failed].max(initial=1))
-            return failed.sum(), most * solution.step_seconds(size), ys[:, :, 0]
-
-        def scaled(solution: Solution) -> tuple[Solution, tuple[int, float, np.ndarray]]:
-            """With the size of each state, which sets its absolute tolerance, found by solving."""
-            for _ in range(4):
-                found, old = tried(solution), solution.tolerance.scale
-                scale = np.median(np.nan_to_num(abs(found[2]), posinf=0).max(axis=1), axis=0)
-                scale = np.where(scale > 1e-80, scale, old)
-                if (abs(np.log10(scale / old)) < 1).all():
-                    break
-                solution = replace(solution, tolerance=solution.tolerance._replace(scale=scale))
-            return solution, found
-
-        def first_try(stiff: bool, steps: int) -> tuple[Solution, tuple[int, float, np.ndarray]]:
-            tolerance = Tolerance(*_LADDER[0], self.tolerance.scale, steps)
-            return scaled(
-                replace(self, solver=replace(self.solver, stiff=stiff), tolerance=tolerance)
-            )
-
-        options = [first_try(False, _MANY_STEPS)]
-        for stiff in (True, False):
-            if min(found[0] for _, found in options):
-                options.append(first_try(stiff, MAX_STEPS))
-        best, (failed, seconds, ys) = min(options, key=lambda option: option[1][:2])
-        best = replace(best, tolerance=best.tolerance._replace(steps=MAX_STEPS))
-
-        distance = 0.0
-        for relative, floor in _LADDER[1:]:
-            tighter = replace(best, tolerance=Tolerance(relative, floor, best.tolerance.scale))
-            lost, slower, truer = tried(tighter)
-            if (distance := apart(ys, truer)) < 2e-3 or lost > failed:
-                break
-            best, seconds, ys = tighter, slower, truer
-        return best, seconds, distance
+    return ys, change

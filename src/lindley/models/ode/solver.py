@@ -1,6 +1,6 @@
 """Adaptive solves of many draws at once, with the draws on the last axis so that they vectorise."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from lindley.models.ode.equations import Equations
 from lindley.models.ode.steppers import explicit_step, stiff_step
-from lindley.models.ode.systems import Lifted, Sensitive, Watched, beside
+from lindley.models.ode.systems import NonNegative, Sensitivities, beside
 from lindley.numerics.arrays import Array
+from lindley.numerics.tracing import Pytree
 
 LANES = 128  # solves that advance together
 MAX_STEPS = 50_000  # between two breaks
@@ -29,6 +31,7 @@ class Tolerance(NamedTuple):
 
     @property
     def noise(self) -> Array:
+        """How far from zero a state that has decayed may come out, as errors add up."""
         return 100 * self.floor * self.scale
 
 
@@ -44,24 +47,34 @@ class _Progress(NamedTuple):
     total: Array
 
 
-@dataclass(frozen=True)
-class Solver:
-    equations: Watched
-    time: int  # the column of the runs
-    drivers: tuple[int, ...]  # the other columns that enter the equations
-    stiff: bool
+_breaks = jax.jit(Equations.breaks)
 
-    def system(self, tolerance: Tolerance, directions: tuple[Array, ...]) -> Any:
-        system: Any = Lifted(self.equations, tolerance.noise)
+
+class Solver(Pytree):
+    dynamic = ("equations", "tolerance")
+
+    def __init__(self, equations: Equations, time: int, drivers: tuple[int, ...]) -> None:
+        """`time` is a column of the runs, and `drivers` are the others that enter the equations."""
+        self.equations, self.time, self.drivers, self.stiff = equations, time, drivers, False
+        self.tolerance = Tolerance(0.0, 0.0, np.ones(len(equations.states)))
+
+    @property
+    def form(self) -> Hashable:
+        return self.time, self.drivers, self.stiff
+
+    def system(self, directions: tuple[Array, ...] = ()) -> Any:
+        system: Any = NonNegative(self.equations, self.tolerance.noise)
         for some in directions:
-            system = Sensitive(system, some)
+            system = Sensitivities(system, some)
         return system
 
-    def _step(
-        self, system: Any, tolerance: Tolerance, u: Array, stop: Array, now: _Progress
-    ) -> _Progress:
+    def breaks(self, theta: np.ndarray, run: np.ndarray) -> np.ndarray:
+        """The times at which one solve stops and starts again."""
+        return np.asarray(_breaks(self.equations, np.append(theta, run)[:, None]))[:, 0].clip(min=0)
+
+    def _step(self, system: Any, u: Array, stop: Array, now: _Progress) -> _Progress:
         """One try at a step towards `stop`, by each draw that is not there yet."""
-        plain, states = self.system(tolerance, ()), (0,) * (now.y.ndim - 2)
+        tolerance, plain, states = self.tolerance, self.system(), (0,) * (now.y.ndim - 2)
         first, last = beside(now.previous, 1), beside(jnp.minimum(now.following, 1e300), -1)
 
         def rate(own: Any, t: Array, y: Array) -> Array:
@@ -115,16 +128,16 @@ class Solver:
             steps=jnp.where(due, 0, now.steps),
         )
 
-    @partial(jax.jit, static_argnums=0)
+    @jax.jit
     def solve(
-        self, tolerance: Tolerance, directions: tuple[Array, ...], theta: Array, runs: Array
+        self, directions: tuple[Array, ...], theta: Array, runs: Array
     ) -> tuple[Array, Array]:
-        """The states (draws, runs, ..., states), and the most steps that each draw took.
+        """The states (draws, runs, ..., states), and the steps (draws, runs) taken in some order.
 
         Runs are taken in order of their settings and then of time, so that those which differ
         only in time share a solve.
         """
-        system, draws = self.system(tolerance, directions), len(theta)
+        system, draws = self.system(directions), len(theta)
         order = jnp.lexsort(runs.T[np.array([self.time, *self.drivers])])
         settings = runs[order][:, np.array(self.drivers, int)]
         fresh = (settings != jnp.roll(settings, 1, axis=0)).any(axis=1).at[0].set(True)
@@ -153,11 +166,11 @@ class Solver:
                 cross = partial(self._cross, system, u, first_step)
                 now = jax.lax.cond(due(now).any(), cross, lambda same: same, now)
                 stop = jnp.minimum(now.following, time)
-                step = partial(self._step, system, tolerance, u, stop)
+                step = partial(self._step, system, u, stop)
                 return jax.lax.while_loop(lambda now: (now.t < stop).any(), step, now)
 
             now = jax.lax.while_loop(lambda now: (due(now) | (now.t < time)).any(), leg, now)
             return now, (now.y, now.total)
 
         ys, steps = jax.lax.scan(reach, start(runs[0]), (runs[order], fresh))[1]
-        return jnp.moveaxis(jnp.zeros_like(ys).at[order].set(ys), -1, 0), steps.max(axis=0)
+        return jnp.moveaxis(jnp.zeros_like(ys).at[order].set(ys), -1, 0), steps.T

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
-from lindley.models.ode.events import Events
 from lindley.numerics.arrays import Array
 
 
@@ -24,21 +23,17 @@ class System(Protocol):
         """The state after the time t. `at` says which of the breaks fall there."""
 
 
-class Watched(System, Protocol):
-    @property
-    def events(self) -> Events: ...
-
-
 def beside(t: Array, side: int) -> Array:
     """Just before or after a break, by more than the rounding of its time."""
     return t + side * (1e-14 * abs(t) + 1e-200)
 
 
 @dataclass(frozen=True)
-class Sensitive:
-    """A system's state, followed by its derivatives along some directions of u.
+class Sensitivities:
+    """A system's state y, followed by its derivatives s along some directions d of u.
 
-    They are states too, so the solver controls their error even where the system is at rest.
+    They obey the forward sensitivity equations s' = f_y s + f_u d. They are states too, so the
+    solver controls their error even where the system is at rest.
     """
 
     base: System
@@ -76,7 +71,7 @@ class Sensitive:
 
 
 @dataclass(frozen=True)
-class Lifted:
+class NonNegative:
     """A state that has decayed may come out just below zero, where a power of it would fail."""
 
     base: System

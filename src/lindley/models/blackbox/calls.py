@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,12 @@ from lindley.space.space import row_keys
 
 _REMEMBERED = 2**19  # calls
 _PIECE_SECONDS = 0.1  # of one task: long enough to repay sending it to a worker
+_TIMED = 16  # calls
+_LEAST_BUSY = 0.1  # a call that has the processor for less of its time waits for something else
+
+
+def _clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.thread_time()])
 
 
 def _plain(factor: Factor, value: float) -> Any:
@@ -37,6 +43,13 @@ class Caller:
 
     function: Callable[[dict[str, Any]], Any]
     labels: Model  # for its names alone
+    timings: list[np.ndarray] = field(default_factory=list)  # of the first calls, by both clocks
+
+    @property
+    def least_seconds(self) -> float:
+        """Processor time ignores other work on the machine, but also a wait for another program."""
+        wall, processor = np.min(self.timings, axis=0)
+        return float(processor if processor > _LEAST_BUSY * wall else wall)
 
     def place(self, row: np.ndarray) -> str:
         return self.labels.place(*np.split(row, [len(self.labels.unknown)]))
@@ -47,6 +60,7 @@ class Caller:
         names.update(zip(labels.unknown, values, strict=False))
         settings = zip(labels.factors.items(), values[len(labels.unknown) :], strict=True)
         names.update((name, _plain(factor, value)) for (name, factor), value in settings)
+        start = _clocks() if len(self.timings) < _TIMED else None
         try:
             returned = self.function(names)
         except (Exception, SystemExit) as error:
@@ -55,6 +69,8 @@ class Caller:
                 f"{str(error).rstrip('.')}. Mend the function, or narrow the factor's range or "
                 "the prior."
             ) from error
+        if start is not None:
+            self.timings.append(_clocks() - start)
         return as_responses(returned)
 
     def fields(self, row: np.ndarray, named: dict[str, Family]) -> list[float]:
@@ -66,8 +82,10 @@ class Caller:
             ) from None
 
     def many(self, kinds: dict[str, type[Family]], rows: np.ndarray) -> tuple[np.ndarray, float]:
-        """The fields of the responses, and the seconds taken. The last column of `rows` says
-        whether a call may fail; one that does gives NaN."""
+        """The fields of the responses, and the seconds taken.
+
+        The last column of `rows` says whether a call may fail; one that does gives NaN.
+        """
         width = sum(len(kind.fields) for kind in kinds.values())
         found, start = np.full((len(rows), width), np.nan), time.perf_counter()
         control = Control.current()
@@ -91,8 +109,8 @@ class Calls:
     """A memory of the calls made. The first of them shows what the responses are."""
 
     def __init__(self, caller: Caller, first: np.ndarray) -> None:
-        start, named = time.perf_counter(), caller.responses(first)
-        self.caller, self.seconds = caller, time.perf_counter() - start
+        self.caller, named = caller, caller.responses(first)
+        self.seconds = caller.least_seconds  # of one of the latest calls
         self.kinds = {name: type(family) for name, family in named.items()}
         self.tree: Any = jax.tree.structure(
             Observation(family.of(*[0] * len(family.fields)) for family in named.values())
@@ -112,8 +130,8 @@ class Calls:
         new, waiting = np.column_stack([rows, excused])[list(wanted.values())], iter(wanted)
         # The clock decides only how the calls are parcelled out, which changes no answer.
         size = max(1, int(_PIECE_SECONDS / max(self.seconds, 1e-6)))
-        pieces = [new[i : i + size] for i in range(0, len(new), size)]
         control, task = Control.current(), partial(self.caller.many, self.kinds)
+        pieces = [new[i : i + size] for i in range(0, len(new), size)]
         for i, (found, seconds) in enumerate((control.map if pieces[1:] else map)(task, pieces)):
             memory.update((next(waiting), fields.tobytes()) for fields in found)
             self.seconds = seconds / len(found)

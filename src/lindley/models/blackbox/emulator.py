@@ -3,7 +3,6 @@
 A posterior takes millions of values of the model, and a polynomial needs a few hundred calls.
 """
 
-import copy
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,18 +14,22 @@ from numpy.polynomial.chebyshev import chebvander
 from scipy.special import ndtr, ndtri
 
 from lindley.control import Control
+from lindley.effort.models import WORTH_EMULATING, FitEffort, polynomial_cost
+from lindley.models.blackbox.black_box import BlackBox, Differences
+from lindley.models.blackbox.simulator import REACH
 from lindley.models.families import Family
 from lindley.models.model import Model
 from lindley.models.observation import Observation
-from lindley.models.rivals import RivalModels
-from lindley.models.simulator.box import BlackBox, Nudges, distances
-from lindley.models.simulator.model import REACH
 from lindley.priors.marginals import Discrete, Guess
+from lindley.priors.prior import Prior
+from lindley.priors.rules import uniforms
 from lindley.space.space import row_keys
-from lindley.study.study import Study
 
 _HIGHEST_DEGREE = 48
 _LEEWAY = 3  # a polynomial errs more beyond the draws that it was fitted to
+_FAIR_TRIAL = 128  # draws: on no more than these, a fit's slow progress proves nothing
+_CACHED_TERMS = 2**18  # of the polynomial at some draws, which stay in the processor's cache
+_LARGEST_LOG = 240  # a value whose square still does not overflow
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,11 @@ class Demand:
     runs: np.ndarray
     counts: np.ndarray  # how many times each run is made
     misfit: float
-    fewest: int = 128  # draws for the fit
-    most: int = 1024
-    checks: int = 0  # draws in all on which it must hold, lest a feature fall between the fit's
+    draws: FitEffort
 
 
 @dataclass(frozen=True)
-class Fit:
+class LeastSquares:
     """Weighted least squares on some draws, in Chebyshev polynomials up to a total degree."""
 
     theta: np.ndarray
@@ -70,11 +71,14 @@ class Fit:
 
     @cached_property
     def _solver(self) -> tuple[np.ndarray, np.ndarray]:
-        """The map from values to coefficients, and that to errors when each draw is left out."""
+        """The map from values to coefficients, and that to errors when each draw is left out.
+
+        Those are the PRESS residuals e_i / (1 - h_ii), where h is the hat matrix (Allen 1974).
+        """
         roots, terms = np.sqrt(self.weights), self.terms(self.theta)
         inverse = np.linalg.pinv(roots[:, None] * terms, rcond=1e-11) * roots
-        rest = np.eye(len(roots)) - terms @ inverse
-        return inverse, rest / np.maximum(rest.diagonal(), 1e-12)[:, None]
+        residuals = np.eye(len(roots)) - terms @ inverse
+        return inverse, residuals / np.maximum(residuals.diagonal(), 1e-12)[:, None]
 
     def __call__(self, values: np.ndarray, positive: np.ndarray) -> tuple[np.ndarray, ...]:
         """For each column: coefficients, whether they are of its logarithm, and left-out errors."""
@@ -96,14 +100,16 @@ class Emulator(BlackBox):
 
     misfit: float
 
-    def __init__(self, model: Model, fit: Fit) -> None:
+    def __init__(self, model: Model, fit: LeastSquares) -> None:
         super().__init__(model.factors, model.unknown, model.known)
-        self.model, self.fit, self.key = model, fit, ("emulated", model.key)
-        shared = ("responses", "quantities", "varies")
-        vars(self).update({name: getattr(model, name) for name in shared})
-        self.tree, self.nudges = jax.tree.structure(model.varies), Nudges.of(fit.theta)
-        self.cost = 3e-8 + 5e-10 * math.comb(fit.theta.shape[1] + fit.degree, fit.degree)
-        self.precision = 1e-5
+        self.model, self.fit = model, fit
+        self.responses, self.quantities = model.responses, model.quantities
+        self.tree, self.varying = (
+            jax.tree.structure(model.varies),
+            (*jax.tree.leaves(model.varies),),
+        )
+        self.differences, self.precision = Differences.of(fit.theta), 1e-5
+        self.cost = polynomial_cost(math.comb(fit.theta.shape[1] + fit.degree, fit.degree))
         self._fitted: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
     def learn(self, runs: np.ndarray, data: Observation) -> Observation:
@@ -120,7 +126,7 @@ class Emulator(BlackBox):
         errors, weights = self.learn(demand.runs, data), self.fit.weights
 
         def size(change: Observation) -> float:
-            return math.sqrt(weights @ distances(data, change) ** 2 @ demand.counts)
+            return math.sqrt(weights @ data.distance(change) ** 2 @ demand.counts)
 
         signal = size(jax.tree.map(lambda field: field - weights @ field, data))
         misfit = size(errors) / np.clip(signal, 1e-100, 1)
@@ -137,15 +143,13 @@ class Emulator(BlackBox):
         for k in range(min(turns, len(theta))):
             some, runs = theta[k::turns], demand.runs[k::turns]
             true, fitted = self.model.attempt(some, runs), self.compute(some, runs)
-            squares = distances(true, jax.tree.map(np.subtract, fitted, true)) ** 2
+            squares = true.distance(jax.tree.map(np.subtract, fitted, true)) ** 2
             total += turns * weights[k::turns] @ squares @ demand.counts[k::turns]
         return total <= weights.sum() * (_LEEWAY * demand.misfit) ** 2
 
     def values(self, theta: np.ndarray, runs: np.ndarray, excused: bool = False) -> np.ndarray:
-        keys, values = (
-            row_keys(runs).tolist(),
-            np.empty((len(theta), len(runs), self.tree.num_leaves)),
-        )
+        keys = row_keys(runs).tolist()
+        values = np.empty((len(theta), len(runs), self.tree.num_leaves))
         if wanted := {key: i for i, key in enumerate(keys) if key not in self._fitted}:
             new = runs[list(wanted.values())]
             self.learn(new, self.model(self.fit.theta, new))
@@ -154,10 +158,10 @@ class Emulator(BlackBox):
         coefficients, logged = map(
             np.hstack, zip(*(self._fitted[key] for key in keys), strict=True)
         )
-        flat, tall = values.reshape(len(theta), -1), 2**18 // len(coefficients)
+        flat, tall = values.reshape(len(theta), -1), _CACHED_TERMS // len(coefficients)
         for i in range(0, len(theta), tall):
             flat[i : i + tall] = self.fit.terms(theta[i : i + tall]) @ coefficients
-        flat[:, logged] = np.exp(flat[:, logged].clip(-240, 240))
+        flat[:, logged] = np.exp(flat[:, logged].clip(-_LARGEST_LOG, _LARGEST_LOG))
         return values
 
 
@@ -174,12 +178,13 @@ def _positive_fields(data: Observation) -> list[bool]:
 def _best(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Emulator:
     """On these draws. A low degree is quicker, and is taken if it leaves little to gain."""
     (count, size), data = theta.shape, model.compute(theta, demand.runs)
+    # Least squares is stable with twice as many draws as terms.
     top = max(d for d in range(_HIGHEST_DEGREE) if math.comb(size + d, d) <= count / 2)
     degrees = sorted({min(1, top), min(2, top), *range(top, 2, -1 - top // 6)})
     scales = np.unique([np.zeros(size, bool), (theta > 0).all(axis=0)], axis=0)
     tried: list[Emulator] = []
     for degree, logged in product(degrees, scales):
-        fit = Fit(theta, weights / weights.sum(), degree, logged)
+        fit = LeastSquares(theta, weights / weights.sum(), degree, logged)
         tried.append(Emulator(model, fit).measure(demand, data))
         if tried[-1].misfit < demand.misfit / 10:
             break
@@ -188,52 +193,35 @@ def _best(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) 
 
 def _emulator(model: Model, theta: np.ndarray, weights: np.ndarray, demand: Demand) -> Model:
     """On ever more draws, until a polynomial fits or plainly never will."""
+    fewest, most, checks = demand.draws
     # A solver can afford more draws than a simulator.
-    count, before = demand.fewest * (2 if model.differentiable else 1), math.inf
-    while model.costly and count <= demand.most:
+    count, before = fewest * (2 if model.differentiable else 1), math.inf
+    while model.cost > WORTH_EMULATING and count <= most:
         found = _best(model, theta[:count], weights[:count], demand)
-        if found.misfit <= demand.misfit:
-            if found.holds_at(theta[count : demand.checks], weights[count : demand.checks], demand):
-                return found
-            count *= 2
-            continue
-        progress = min(found.misfit / before, 1.0)
-        hopeless = found.misfit * progress ** (2 * math.log2(demand.most / count)) > demand.misfit
-        if (hopeless and count > 128) or found.misfit == math.inf or Control.current().expired:
-            break
-        count, before = 2 * count, found.misfit
+        if found.misfit > demand.misfit:
+            # Hopeless even if each doubling that is left gained as much as two of the last.
+            progress = min(found.misfit / before, 1.0)
+            hopeless = found.misfit * progress ** (2 * math.log2(most / count)) > demand.misfit
+            undefined = found.misfit == math.inf
+            if (hopeless and count > _FAIR_TRIAL) or undefined or Control.current().expired:
+                break
+            before = found.misfit
+        elif found.holds_at(theta[count:checks], weights[count:checks], demand):
+            return found
+        count *= 2
     return model
 
 
-def emulated(study: Study, demand: Demand, rng: np.random.Generator) -> Study:
-    """The study with its costly models emulated at these runs, as far as they can be."""
-    from scipy.stats import qmc
-
-    model, prior = study.likelihood, study.prior
-    if not model.costly or prior.are((Discrete, Guess)).all():
-        return study
-    # Draws from a widened prior hold the polynomial down in the tails.
+def emulate(model: Model, prior: Prior, demand: Demand, rng: np.random.Generator) -> Model:
+    """With a polynomial in place of the model, or of each rival, if it is costly and one fits."""
+    if model.cost <= WORTH_EMULATING or prior.are((Discrete, Guess)).all():
+        return model
+    # Draws from a widened prior hold the polynomial down in the tails. Weights undo the widening.
     size = len(prior.names)
     wider = 1 + 1 / math.sqrt(size)
-    normals = ndtri(qmc.Sobol(size, rng=rng).random(demand.most).clip(1e-9, 1 - 1e-9))
     reach = REACH * np.linspace(1, 0.98, size)  # so that no two parameters are ever equal
-    normals = np.clip(wider * normals, -reach, reach)
+    normals = np.clip(wider * ndtri(uniforms(demand.draws.most, size, rng)), -reach, reach)
     theta = prior.values(prior.latent(ndtr(normals)))
     logs = -0.5 * (1 - wider**-2) * (normals**2).sum(axis=1)
-    weights, study = np.exp(logs - logs.max()), copy.copy(study)
-    if isinstance(model, RivalModels):
-        study.likelihood = model = copy.copy(model)
-        model.models = {
-            name: _emulator(own, theta[:, columns], weights, demand)
-            for (name, own), columns in zip(model.models.items(), model.columns, strict=True)
-        }
-        model.cost = sum(own.cost for own in model.models.values())
-    else:
-        study.likelihood = _emulator(model, theta, weights, demand)
-    return study
-
-
-def misfit(model: Model) -> float | None:
-    """None if nothing in the model is emulated."""
-    parts = model.models.values() if isinstance(model, RivalModels) else [model]
-    return max((own.misfit for own in parts if isinstance(own, Emulator)), default=None)
+    weights = np.exp(logs - logs.max())
+    return model.map(lambda own, columns: _emulator(own, theta[:, columns], weights, demand))

@@ -1,0 +1,1 @@
+"""Models known only by their values: simulators, and the polynomials that stand in for them."""

@@ -1,1 +1,0 @@
-"""Models that JAX cannot trace, and that may take long over each call."""

@@ -109,6 +109,7 @@ def test_a_second_call_compiles_nothing(example, caplog):
 def test_a_closed_pipe_does_not_lose_the_file(tmp_path):
     code = "from lindley.cli import main; main()"
     arguments = [sys.executable, "-c", code, "design", DECAY, "--out", tmp_path / "d.csv"]
+    arguments += ["--criterion", "D", "--local"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""

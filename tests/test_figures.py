@@ -88,17 +88,17 @@ def test_size_does_not_take_an_aliased_run_for_a_precise_one():
 
 
 def test_size_designs_for_the_precision_that_is_asked():
-    found = ly.size(CASES / "fewest.toml", precision={"CL": 0.01}, max_runs=7)
+    found = ly.size(CASES / "fewest.toml", precision={"CL": 0.01}, max_runs=7, effort=0.2)
     assert found.runs == 7
     assert precision_of(found.design, "CL").standard_error <= 0.01
 
 
 def test_size_balances_several_precisions_and_proves_the_fewest():
     study = ly.Study({"x": ly.Range(0, 1)}, dict.fromkeys("ab", "guess(0)"), "normal(a + b*x, 1)")
-    found = ly.size(study, precision={"a": 0.25, "b": 0.5}, criterion="D")
+    found = ly.size(study, precision={"a": 0.25, "b": 0.5}, criterion="D", effort=0.2)
     # n runs at 0 and m at 1 give the variances 1 / n and 1 / n + 1 / m.
     assert found.runs == 16 + 6
-    assert ly.size(study, precision={"b": 0.5}, criterion="D").proved
+    assert ly.size(study, precision={"b": 0.5}, criterion="D", effort=0.2).proved
 
 
 def test_windows_survive_a_search_for_the_worst_slip():

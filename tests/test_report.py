@@ -105,6 +105,13 @@ def test_every_command_writes_a_report(command, tmp_path, monkeypatch, words, wa
     assert (headings[0], headings[-1]) == ("Answer", "To repeat and cite")
 
 
+def test_a_design_within_another_result_has_its_own_report(tmp_path):
+    found = ly.compare(line(), [-1, 1], [0, 1], criterion="D")
+    found.designs[1].report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "evenly spread" in page and "As stated" in page
+
+
 def test_a_hopeless_path_is_refused_before_the_work(command, tmp_path):
     done = command("design", EXAMPLES / "pk.toml", "--report", tmp_path / "no" / "report.html")
     assert (done.status, done.out) == (2, "")

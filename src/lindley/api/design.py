@@ -9,18 +9,24 @@ from typing import Any, Unpack
 import numpy as np
 
 from lindley.api.checks import beside_even
-from lindley.api.scoring import check_windows, scored, scored_if_time, with_bound, with_windows
+from lindley.api.scoring import (
+    allowed_runs,
+    check_windows,
+    scored,
+    scored_if_time,
+    with_bound,
+    with_windows,
+)
 from lindley.api.session import StudyOptions, working_on
 from lindley.api.ties import untied, untied_weights
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
 from lindley.errors import InputError, NoAnswer, OutOfTime
 from lindley.results.design import Contrast, Design
-from lindley.results.pool import allowed_runs
-from lindley.search.approximate import apportion, best_weights, fresh_bound
+from lindley.search.approximate import apportion
 from lindley.search.exact import optimise, spend
+from lindley.search.method import method_for
 from lindley.search.weights import Weighted
-from lindley.search.zoom import zoomed_weights
 from lindley.space.allowed import even_designs, in_order, place
 from lindley.study.study import Study
 from lindley.study.survey import surveyed
@@ -58,6 +64,7 @@ def design(
 
 
 def _exact(criterion: Criterion, pool: np.ndarray, tiebreak: Any) -> Design:
+    """Search, rank any ties, score, set against an even design, and bound."""
     study, control = criterion.study, criterion.settings.control
     if not (study.runs or study.budget):
         raise InputError("How many runs? Give --runs, or `runs` in the study's [design] section.")
@@ -70,7 +77,7 @@ def _exact(criterion: Criterion, pool: np.ndarray, tiebreak: Any) -> Design:
     result = None
     with suppress(OutOfTime):
         if criterion.often_singular and not control.expired:
-            result = untied(criterion, pool, optima, tiebreak)
+            result = untied(criterion.relaxed(pool), pool, optima, tiebreak)
     result = result or scored_if_time(criterion, optima.best)
     with suppress(OutOfTime):
         if not control.expired:
@@ -95,6 +102,7 @@ def _no_worse_than_even(
 def _weighted(
     criterion: Criterion, pool: np.ndarray, efficiency: float | None, tiebreak: Any
 ) -> Design:
+    """Find and bound the weights, rank any ties, score, and round to the study's runs."""
     study = criterion.study
     if "weight" in map(str.lower, study.factors):
         raise InputError("An approximate design has a column `weight`. Rename that factor.")
@@ -105,19 +113,16 @@ def _weighted(
             f"There is no approximate design under '{criterion.name}' for this study. "
             "Use the criterion D, A, E, I or laplace, or ask for an exact design."
         )
-    differentiable = criterion.model.differentiable
-    found, proved = (best_weights if differentiable else zoomed_weights)(relaxed, pool, efficiency)
-    bound = fresh_bound(relaxed, pool, found, proved) if differentiable else proved
+    method = method_for(criterion)
+    found, bound = method.weights(relaxed, pool, efficiency)
     with suppress(OutOfTime):
-        if criterion.often_singular and differentiable:
-            tied, found = found, untied_weights(criterion, pool, found, tiebreak)
+        if criterion.often_singular and method.covers_space:
+            tied, found = found, untied_weights(relaxed, pool, found, tiebreak)
             values = (relaxed.assess(one.points, one.weights).value for one in (found, tied))
             bound = bound and bound * min(criterion.efficiency(*values) or 0, 1)
-    notes = (
-        []
-        if differentiable
-        else ["For a simulator, the bound holds among the runs that were tried."]
-    )
+    notes = []
+    if not method.covers_space:
+        notes.append("For a simulator, the bound holds among the runs that were tried.")
     if study.space.coupled:
         notes.append(f"Only whole runs can keep to {study.space.joint_limits}; weights do not.")
     result = scored_if_time(relaxed, found.points, found.weights)

@@ -15,9 +15,9 @@ from lindley.errors import InputError, NoAnswer, OutOfTime
 from lindley.estimators.estimate import Estimate
 from lindley.factors import is_number
 from lindley.results.design import Design
-from lindley.results.pool import allowed_runs
 from lindley.search.approximate import efficiency_bound
 from lindley.search.exact import objective_near
+from lindley.search.method import method_for
 from lindley.search.windows import windows as find_windows
 from lindley.study.survey import surveyed
 
@@ -60,11 +60,14 @@ def _unscored(criterion: Criterion, runs: np.ndarray, weights: np.ndarray | None
     )
 
 
+def allowed_runs(criterion: Criterion) -> np.ndarray:
+    return method_for(criterion).pool(criterion)
+
+
 def with_bound(result: Design, criterion: Criterion, pool: np.ndarray | None = None) -> Design:
     """The equivalence theorem's bound, if the criterion is a concave function of weights."""
     concave = criterion.takes_weights or result.estimate.closed_form
-    # It would call a simulator at every run allowed.
-    if not (concave and criterion.model.differentiable) or criterion.settings.control.expired:
+    if not (concave and method_for(criterion).covers_space) or criterion.settings.control.expired:
         return result
     if result.singular:
         return replace(result, efficiency_bound=0.0)
@@ -83,7 +86,7 @@ def check_windows(criterion: Criterion, efficiency: float | None, weighted: bool
         return
     if not (is_number(efficiency) and 0 < efficiency < 1):
         raise InputError(f"Give windows the efficiency to keep, such as 0.95, not {efficiency}.")
-    if not criterion.model.differentiable:
+    if not method_for(criterion).covers_space:
         raise InputError("Windows take too many calls for a simulator. Use compare on a few slips.")
     study = criterion.study
     if weighted or not study.space.continuous.any() or callable(study.criterion):

@@ -11,16 +11,17 @@ from lindley.api.session import Options, working
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.fisher.rows import is_constant
+from lindley.criteria.objective import Objective
 from lindley.effort.reports import MULTISTART_GRADIENTS, SENSITIVITY_EFFORT, SINGLE_START_SECONDS
 from lindley.errors import InputError, LindleyError, OutOfTime, suggest
 from lindley.factors import is_number
 from lindley.models.families import Normal
 from lindley.priors.marginals import GUESS_STEP, Discrete, Guess
 from lindley.results.design import Design
-from lindley.results.pool import allowed_runs
 from lindley.results.sensitivity import Scenario, Sensitivity
 from lindley.search.approximate import best_weights
 from lindley.search.exact import objective_near, optimise
+from lindley.search.method import method_for
 from lindley.search.multistart import Search
 from lindley.search.polish import polish
 from lindley.space.allowed import even_design
@@ -111,7 +112,7 @@ def _changes(
 
 def _scenario(change: str, criterion: Criterion, design: Design) -> Scenario:
     """The design against the best found under a changed study, on the same random numbers."""
-    pool = allowed_runs(criterion)
+    pool = method_for(criterion).pool(criterion)
     criterion.check_model(pool[:1024])
     if design.weights is None:
         best, own = _improved(criterion, design.runs, pool), criterion.assess(design.runs)
@@ -126,10 +127,8 @@ def _scenario(change: str, criterion: Criterion, design: Design) -> Scenario:
     if own.value >= rival.value:
         return Scenario(change, own.value, own.error, own.value, 1.0, 0.0)
     efficiency = criterion.efficiency(own.value, rival.value) or 0.0
-    less_one_error = criterion.efficiency(own.value - own.minus(rival)[1], rival.value) or 0.0
-    return Scenario(
-        change, own.value, own.error, rival.value, efficiency, efficiency - less_one_error
-    )
+    lower = criterion.efficiency(own.value - own.minus(rival)[1], rival.value) or 0.0
+    return Scenario(change, own.value, own.error, rival.value, efficiency, efficiency - lower)
 
 
 def _improved(criterion: Criterion, runs: np.ndarray, pool: np.ndarray) -> np.ndarray:
@@ -138,11 +137,19 @@ def _improved(criterion: Criterion, runs: np.ndarray, pool: np.ndarray) -> np.nd
     start = runs if space.admits(runs) else even_design(space, len(runs), pool)
     if settings.effort < 1 and criterion.model.differentiable:
         objective = objective_near(criterion, start, pool)
-        if objective.seconds(len(runs))[0] * MULTISTART_GRADIENTS > settings.effort:
-            if objective.noise > 1e-6:  # its blocks are samples, and two will do
-                objective = replace(objective, kernels=objective.kernels[:2])
-            seconds = SINGLE_START_SECONDS * settings.effort
-            search = Search(objective, space, pool, len(runs), settings, seconds)
-            rough = search.start((0, start, False)).design
-            return polish(objective, space, rough, settings.control, 6, 1e-4)[0]
+        gradient_seconds = objective.seconds(len(runs))[0]
+        if gradient_seconds * MULTISTART_GRADIENTS > settings.effort:
+            return _climbed(criterion, objective, start, pool)
     return optimise(criterion, space, pool, len(runs), [start]).best
+
+
+def _climbed(
+    criterion: Criterion, objective: Objective, start: np.ndarray, pool: np.ndarray
+) -> np.ndarray:
+    """Exchanges on a sketch, and then a few gradient steps on the objective itself."""
+    space, settings = criterion.study.space, criterion.settings
+    if objective.noise > 1e-6:  # its blocks are samples, and two will do
+        objective = replace(objective, kernels=objective.kernels[:2])
+    seconds = SINGLE_START_SECONDS * settings.effort
+    rough = Search(objective, space, pool, len(start), settings, seconds).start((0, start, False))
+    return polish(objective, space, rough.design, settings.control, steps=6, tolerance=1e-4)[0]

@@ -16,7 +16,7 @@ from typing import Unpack
 import numpy as np
 
 from lindley.api.reporting import write_report
-from lindley.api.scoring import identified, scored
+from lindley.api.scoring import allowed_runs, identified, scored
 from lindley.api.session import StudyOptions, working_on
 from lindley.criteria.catalogue import criterion_for
 from lindley.criteria.criterion import Criterion
@@ -24,10 +24,10 @@ from lindley.effort.reports import SIZE_EFFORT
 from lindley.errors import InputError, NoAnswer, OutOfTime, suggest
 from lindley.factors import is_number
 from lindley.results.design import Design
-from lindley.results.pool import allowed_runs
 from lindley.results.size import Sizes
 from lindley.search.approximate import ceiling
 from lindley.search.exact import optimise
+from lindley.search.method import method_for
 from lindley.space.allowed import even_design, place
 from lindley.study.study import Study
 from lindley.study.summaries import Summarised
@@ -208,7 +208,7 @@ class _SizeSearch:
         """Whether the equivalence theorem proves that no design of this size reaches the goal."""
         if not runs:
             return True
-        if not self.criterion.model.differentiable:
+        if not method_for(self.criterion).covers_space:
             return False
         aims = [] if self.gain is None else [(self.criterion, self.gain)]
         if self.precision:

@@ -11,6 +11,7 @@ import numpy as np
 
 from lindley.api.scoring import identified, scored
 from lindley.criteria.catalogue import criterion_for, kind_of
+from lindley.criteria.concave import ConcaveCriterion
 from lindley.criteria.criterion import Criterion
 from lindley.errors import InputError, NoAnswer
 from lindley.priors.marginals import Guess
@@ -26,7 +27,7 @@ _MOST_SHOWN = 5
 _TIED = 1e-6  # in the log of the gain: as near as two searches come to one optimum
 
 
-def untied(fisher: Criterion, pool: np.ndarray, optima: Optima, tiebreak: Any) -> Design:
+def untied(fisher: ConcaveCriterion, pool: np.ndarray, optima: Optima, tiebreak: Any) -> Design:
     """The best of the tied optima by a second criterion; and if it is singular, a way out."""
     second = _second_criterion(fisher, tiebreak)
     ranked = _ranked(second, optima, _tied_designs(fisher, second, pool, optima))
@@ -52,7 +53,7 @@ def _second_criterion(fisher: Criterion, tiebreak: Any) -> Criterion:
 
 
 def _tied_designs(
-    fisher: Any, second: Criterion, pool: np.ndarray, optima: Optima
+    fisher: ConcaveCriterion, second: Criterion, pool: np.ndarray, optima: Optima
 ) -> list[np.ndarray]:
     """The second criterion's optima among the tied runs; or else the Fisher optima that tie."""
     assert optima.objective
@@ -83,7 +84,9 @@ def _ranked(second: Criterion, optima: Optima, designs: list[np.ndarray]) -> lis
     return distinct
 
 
-def untied_weights(fisher: Any, pool: np.ndarray, found: Weighted, tiebreak: Any) -> Weighted:
+def untied_weights(
+    fisher: ConcaveCriterion, pool: np.ndarray, found: Weighted, tiebreak: Any
+) -> Weighted:
     """The weights on the tied runs that are best by a second criterion, if any can rank them."""
     study = fisher.study.asking(criterion=tiebreak or "D")
     optima = Optima([found.points], fisher.objective(pool, len(found.points)))

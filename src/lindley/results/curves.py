@@ -1,21 +1,21 @@
 """The numbers behind a design's pictures, and the rules for which pictures exist."""
 
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 
 from lindley.criteria.catalogue import criterion_for
+from lindley.criteria.concave import ConcaveCriterion
 from lindley.criteria.objective import Objective
 from lindley.effort.reports import MAX_COST_OF_CHECKS, PROFILE_SECONDS
 from lindley.errors import InputError
 from lindley.estimators.estimate import Estimate
 from lindley.numerics.arrays import precise
 from lindley.results.design import Design
-from lindley.results.pool import allowed_runs
 from lindley.results.slices import along, thinned
 from lindley.search.approximate import apportion, weigher_for
 from lindley.search.exact import objective_near
+from lindley.search.method import method_for
 from lindley.settings import Settings
 from lindley.study.study import MAX_RUNS
 from lindley.study.survey import surveyed
@@ -36,7 +36,7 @@ class Curves:
             self.space = self.study.space
             settings = Settings(result.seed, accuracy or None)
             self.criterion = criterion_for(self.study, settings)
-            self.pool = allowed_runs(self.criterion)
+            self.pool = method_for(self.criterion).pool(self.criterion)
 
     @property
     def affordable(self) -> bool:
@@ -96,7 +96,7 @@ class Curves:
 
     @cached_property
     @precise()
-    def relaxed(self) -> Any:
+    def relaxed(self) -> ConcaveCriterion | None:
         """The criterion as the equivalence theorem sees it. E has a crease, and no one slope."""
         if not self.result.kind.has_slope or self.result.efficiency_bound is None or self.singular:
             return None
@@ -107,6 +107,7 @@ class Curves:
     def directional_derivative(self, runs: np.ndarray) -> np.ndarray:
         """The equivalence theorem's d(x, design), scaled so that at an optimum none is over 1."""
         result, relaxed = self.result, self.relaxed
+        assert relaxed
         count = len(result.runs)
         mass, weights = float(count), np.full(count, 1 / count)
         if result.weights is not None:

@@ -111,11 +111,8 @@ def equivalence(result: Design, ax: Axes | None = None) -> Axes:
         style.factor_axis(ax, result.study, 0)
     else:
         derivative = curves.directional_derivative(np.vstack([points, curves.pool[:1024]]))
-        x, others, own = (
-            np.linspace(0, 100, len(derivative)),
-            np.sort(derivative),
-            derivative[: len(points)],
-        )
+        own, others = derivative[: len(points)], np.sort(derivative)
+        x = np.linspace(0, 100, len(others))
         at = x[np.searchsorted(others, own)]
         ax.set_xlabel("allowed runs, ranked by worth (%)")
     ax.plot(x, others, color=BLUE, lw=1.3, marker="." * (len(x) < 40))

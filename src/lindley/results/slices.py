@@ -17,7 +17,6 @@ from lindley.study.study import Study
 _MOST_GROUPS = 5  # more bands than this hide each other
 _FEWEST_DRAWS, _MOST_DRAWS = 32, 1024  # a band is ragged with fewer, and no smoother with more
 _FEWEST_SETTINGS, _MOST_SETTINGS = 20, 160  # likewise, along the axis
-_FAIR_DRAWS = 128  # below this, a dear model gives up settings first
 _PROJECTIONS = 30  # alternating, between a mixture's equations and the moved factor's setting
 
 
@@ -79,9 +78,10 @@ def bands(study: Study, design: np.ndarray, j: int, response: int, seed: int) ->
     """One for each rival model or level of a categorical factor, if they are few; or else one."""
     space, model, prior = study.space, study.likelihood, study.prior
     design, rng = np.unique(design, axis=0), np.random.default_rng(seed)
-    steps = np.clip(BAND_SECONDS / (_FAIR_DRAWS * model.cost), _FEWEST_SETTINGS, _MOST_SETTINGS)
-    values = settings_of(space, j, int(steps), design[:, j])
-    count = affordable(BAND_SECONDS, model.cost * len(values), _FEWEST_DRAWS, _MOST_DRAWS)
+    # Where even a ragged band is beyond the budget, as for a simulator, take the least of both.
+    coarse = _MOST_SETTINGS * _FEWEST_DRAWS * model.cost > BAND_SECONDS
+    values = settings_of(space, j, _FEWEST_SETTINGS if coarse else _MOST_SETTINGS, design[:, j])
+    count = affordable(BAND_SECONDS, model.cost * _MOST_SETTINGS, _FEWEST_DRAWS, _MOST_DRAWS)
     points = uniforms(count, len(prior.names) + 1, rng)
     theta, noise = prior.values(prior.latent(points[:, :-1])), points[:, -1:]
 

@@ -12,7 +12,6 @@ from timing import EXAMPLES, warm
 import lindley as ly
 from lindley.api.session import working
 from lindley.estimators.pool import Pool
-from lindley.estimators.questions import Question
 from lindley.estimators.simulation import Simulation
 
 Row = tuple[str, str, str]
@@ -65,7 +64,7 @@ def _pairs(case: Case, count: int) -> Row:
             simulation = Simulation(case.study, case.runs, settings)
             pool = Pool(simulation, count)
             for start in range(0, count, 4096):
-                pool.weigh(simulation.batch(start, start + 4096), Question())
+                pool.weigh(simulation.batch(start, start + 4096))
 
     rate = count**2 / warm(nested).seconds / 1e6
     tracemalloc.start()

@@ -17,7 +17,6 @@ from lindley.api.session import working
 from lindley.criteria.shannon import objectives
 from lindley.criteria.shannon.criterion import Shannon
 from lindley.estimators.pool import Pool
-from lindley.estimators.questions import Question
 from lindley.estimators.simulation import Simulation
 
 UNIT, STANDARD = {"x": ly.Range(0, 1)}, "normal(0, 1)"
@@ -150,22 +149,20 @@ def test_single_precision_weights_are_far_below_the_error(name):
     with working() as options:
         simulation = Simulation(case.study, np.array(case.runs), options)
         pool, batch = Pool(simulation, 8192), simulation.batch(0, 256)
-        weighed = pool.weigh(batch, Question())
-        _, theta, total, _ = pool._draws
-        z, ys = pool._draws[0], batch.sets.ys[0][:, None]
-        runs = simulation.groups.runs[simulation.groups.index]
+        weighed = pool.weigh(batch)
+        z, _, total, _ = pool.draws
+        index, ys, counts = batch.data.responses[0]
+        runs, theta = simulation.predictor.runs[index], case.study.prior.values(z)
         own, others = (case.study.likelihood(t, runs)[0] for t in (batch.theta, theta))
-        logs = np.array([others.log_prob(y).sum(axis=1) for y in ys]) + pool._log_weights(z) - total
-    exact = own.log_prob(ys[:, 0]).sum(axis=1) - special.logsumexp(logs, axis=1)
-    assert abs(np.mean(weighed.low + weighed.gap - exact)) < 1e-6
+        logs = np.array([others.log_prob(y) @ counts for y in ys]) + pool.log_weights(z) - total
+    exact = own.log_prob(ys) @ counts - special.logsumexp(logs, axis=1)
+    assert abs(np.mean(weighed.lower + weighed.gap - exact)) < 1e-6
 
 
 def test_single_precision_steers_a_search_as_double_does(example):
     runs = np.linspace(1, 24, 15)[:, None]
     with working() as options:
-        objective = objectives.pairs_objective(
-            Shannon(example("pk"), options), runs, 15, 512, 1, False
-        )
+        objective = objectives.nested_objective(Shannon(example("pk"), options), runs, 15, 512, 1)
         single = objective.kernels[0]
         assert single.single
         (value, slope), (exact, exact_slope) = (
@@ -182,7 +179,7 @@ def test_memory_does_not_grow_with_the_pairs():
         simulation = Simulation(case.study, case.runs, options)
         pool, batch = Pool(simulation, 2**14), simulation.batch(0, 2**13)
         tracemalloc.start()
-        pool.weigh(batch, Question())
+        pool.weigh(batch)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 2**27 * 8 / 20

@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 import lindley as ly
 from lindley.cli import app
+from lindley.inference.likelihood import Likelihood
 from lindley.numerics.arrays import precise
-from lindley.posterior.data import Likelihood
 from lindley.priors.rules import sampled_atoms
 
 X = {"x": ly.Range(-1, 1)}

@@ -12,8 +12,8 @@ from scipy import special, stats
 
 import lindley as ly
 from lindley.api.session import working
-from lindley.criteria.shannon import objectives
 from lindley.criteria.shannon.criterion import Shannon
+from lindley.criteria.shannon.tangents import tangents_objective
 
 UNIT, SPAN, STANDARD = {"x": ly.Range(0, 1)}, {"x": ly.Range(-1, 1)}, "normal(0, 1)"
 RUNS = np.array([[-1], [-0.3], [0.2], [0.9], [1]])
@@ -153,7 +153,7 @@ def test_tangents_are_exact_for_linear_rivals():
     known, _ = known_gains.polynomials(RUNS, 0.02, np.array([0.5, 0.3, 0.2]), jointly=True)
     with working() as options:
         elsewhere = RUNS / 2
-        objective = objectives.tangents_objective(Shannon(known.study(), options), elsewhere, RUNS)
+        objective = tangents_objective(Shannon(known.study(), options), elsewhere, RUNS)
         value, slope = objective.score(RUNS)
         step = 1e-4 * np.arange(5)[:, None]
         change = objective.score(RUNS + step)[0] - objective.score(RUNS - step)[0]

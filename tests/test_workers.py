@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lindley as ly
-from lindley.estimators import sharing, terms
+from lindley.effort import inference
+from lindley.estimators import samplers
 from lindley.workers import spread_over
 
 DECAY = Path(__file__).parents[1] / "examples" / "decay.toml"
@@ -67,8 +68,8 @@ class Counting(ThreadPoolExecutor):
 
 
 def test_an_executor_shares_the_draws_of_a_score(example, monkeypatch):
-    monkeypatch.setattr(sharing, "_TASK_SECONDS", 1e-4)  # so that a short score is worth sharing
-    monkeypatch.setattr(terms, "_NUMBERS", 2**13)
+    monkeypatch.setattr(inference, "TASK", 1e-4)  # so that a short score is worth sharing
+    monkeypatch.setattr(samplers, "_BATCH_NUMBERS", 2**13)
     study, runs = example("pk"), {"t": [0.5, 1, 4, 5, 20, 21]}
     with Counting(2) as executor:
         shared = ly.evaluate(study, runs, workers=executor)

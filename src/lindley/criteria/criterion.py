@@ -9,7 +9,7 @@ from lindley.criteria.objective import Objective
 from lindley.errors import InputError
 from lindley.estimators.estimate import Estimate
 from lindley.priors.marginals import Guess
-from lindley.priors.rules import Atoms, gauss_atoms, gauss_size, is_finite, sampled_atoms
+from lindley.priors.rules import Atoms, finite_atoms, sampled_atoms
 from lindley.settings import Settings
 from lindley.study.study import Study
 
@@ -69,10 +69,9 @@ class Criterion:
 
     def atoms(self, count: int, purpose: str, *index: int) -> Atoms:
         """About `count` atoms: the prior itself if it has no more, and otherwise a sample."""
-        if is_finite(self.prior) and gauss_size(self.prior, 2) <= 4 * count:
-            return gauss_atoms(self.prior, 2)
-        return sampled_atoms(
-            self.prior, count, self.settings.rng(purpose, *index), self.settings.rule
+        prior, rng = self.prior, self.settings.rng(purpose, *index)
+        return finite_atoms(prior, 4 * count) or sampled_atoms(
+            prior, count, rng, self.settings.rule
         )
 
     def affordable(self, seconds: float, each: float, least: int, most: int) -> int:

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.criteria.criterion import Criterion
-from lindley.criteria.objective import Kernel, Objective
+from lindley.criteria.objective import Kernel, Objective, padded_size
 from lindley.criteria.shannon.criterion import Shannon
-from lindley.criteria.shannon.surrogates import as_normal
+from lindley.effort import inference as effort
+from lindley.effort.costs import affordable
 from lindley.errors import InputError
 from lindley.estimators.estimate import Estimate
 from lindley.models.model import Model
 from lindley.models.observation import Observation
 from lindley.numerics.arrays import Array, library
-from lindley.priors.rules import Atoms, gauss_atoms, gauss_size
+from lindley.priors.rules import Atoms, gauss_rule
 from lindley.settings import Settings
 from lindley.space.allowed import pool_of_runs
 from lindley.study.study import Study
@@ -54,7 +55,7 @@ class Entropy(Shannon):
     def assess(self, design: np.ndarray) -> Estimate:
         runs, gain = self.whole(design), super().assess(design)
         self._require_steady_noise(np.vstack([self.pool[:1], runs]))
-        count = self.affordable(0.1, self.model.cost, 16, 4096)
+        count = affordable(effort.PROBE, self.model.cost, 16, 4096)
         each = []
         for atoms in (self.atoms(count, "noise", r) for r in range(4)):
             data = self.model(atoms.theta, runs[:1])
@@ -74,7 +75,7 @@ class Entropy(Shannon):
 
 def _large_variance(data: Observation, weights: Array) -> Array:
     """For each response and run: the prior variance of its mean, over twice that of its noise."""
-    mean, sd = as_normal(data)
+    mean, sd = data.as_normal()
     log_sd = library(sd).log(sd)
     of_mean = weights @ (mean - weights @ mean) ** 2 / (2 * weights @ sd**2)
     return of_mean + weights @ (log_sd - weights @ log_sd) ** 2
@@ -91,14 +92,18 @@ class _Spread(Kernel):
         return terms.reshape(-1, len(runs)).sum(axis=0)
 
     def score(self, design: Array, counts: Array) -> Array:
-        return self._each(jnp.concatenate([self.done, design])).sum()
+        counts = jnp.append(np.ones(len(self.done)), counts)
+        return counts @ self._each(jnp.concatenate([self.done, design]))
+
+    def padded(self, runs: int) -> int:
+        return padded_size(runs)
 
     def replaced(self, design: Array, counts: Array, i: Array, options: Array) -> Array:
         return self.score(design, counts) - self._each(design[i][None]) + self._each(options)
 
     def seconds(self, runs: int) -> tuple[float, float]:
         each = len(self.theta) * self.model.cost
-        return 3 * runs * each, each
+        return effort.VALUES_PER_GRADIENT * runs * each, each
 
 
 class LargeVariance(Criterion):
@@ -111,12 +116,8 @@ class LargeVariance(Criterion):
         _refuse_targets(self)
 
     def _gauss(self, nodes: int) -> Atoms | None:
-        wanted = self.settings.rule in ("auto", "gauss") and self.model.smooth
-        return (
-            gauss_atoms(self.prior, nodes)
-            if wanted and gauss_size(self.prior, nodes) <= 4096
-            else None
-        )
+        wanted = self.settings.rule in ("auto", "gauss") and not effort.is_dear(self.model.cost)
+        return gauss_rule(self.prior, nodes, 4096 * wanted)
 
     def assess(self, design: np.ndarray) -> Estimate:
         runs = self.whole(design)
@@ -128,14 +129,14 @@ class LargeVariance(Criterion):
         if (fine := self._gauss(64)) and (coarse := self._gauss(41)):
             found = Estimate(value(fine), "Gauss quadrature", bias=abs(value(fine) - value(coarse)))
         else:
-            count = self.affordable(0.05, len(runs) * self.model.cost, 64, 2**14)
+            count = affordable(effort.ENUMERATION / 16, len(runs) * self.model.cost, 64, 2**14)
             each = np.array([value(self.atoms(count, "score", r)) for r in range(8)])
             found = Estimate(each.mean(), "mean over draws", each)
         details = {"shannon_gain": exact.value, "shannon_error": exact.error}
         return replace(found, details=details | {"approximation_error": found.value - exact.value})
 
     def objective(self, pool: np.ndarray, runs: int) -> Objective:
-        count = self.affordable(0.002, runs * self.model.cost, 256, 4096)
+        count = affordable(effort.QUICK_GRADIENT, runs * self.model.cost, 256, 4096)
         atoms = self._gauss(64) or self.atoms(count, "search")
         kernel = _Spread(
             model=self.model, theta=atoms.theta, weights=atoms.weights, done=self.study.done

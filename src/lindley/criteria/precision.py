@@ -9,7 +9,7 @@ from lindley.criteria.criterion import Criterion
 from lindley.criteria.emulation import for_scoring
 from lindley.criteria.fisher.laplace import is_linear
 from lindley.criteria.fisher.rows import is_constant, joined, root
-from lindley.estimators.simulated import estimate_posterior_sds
+from lindley.estimators.expectations import estimate_posterior_sds
 from lindley.numerics.programs import Form, output_forms
 from lindley.priors.marginals import Guess
 from lindley.study.summaries import Summarised

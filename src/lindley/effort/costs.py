@@ -6,6 +6,8 @@ package matter, so a faster machine gives the same answers sooner.
 
 import math
 
+import jax
+
 MULTIPLY_ADD = 4e-11  # within a large matrix product, in double precision
 SMALL_MULTIPLY_ADD = 2e-10  # within a stack of small products or factorisations
 ARITHMETIC = 1e-9  # one number in an elementwise pass over memory
@@ -18,3 +20,8 @@ COMPILATION = 0.3  # of one small program
 def affordable(seconds: float, each: float, least: int, most: int) -> int:
     """The power of 2 from `least` to `most` that fits in `seconds`, if one item takes `each`."""
     return int(min(max(2 ** math.floor(math.log2(seconds / each)), least), most))
+
+
+def pairs_at_once(compiled: bool = True) -> int:
+    """Of a data set and a draw: what a processor's cache holds, or keeps an accelerator busy."""
+    return 2**24 if compiled and jax.default_backend() != "cpu" else 2**17

@@ -1,24 +1,36 @@
-"""Posteriors as weights on one pool of draws, which all the data sets share."""
+"""Nested Monte Carlo: posteriors as weights on one pool of draws, which all the data sets share."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import jax
 import numpy as np
 from scipy.special import logsumexp
 
-from lindley.estimators.pairs import Pairs
-from lindley.estimators.questions import Question, Weighed
+from lindley.effort.costs import COMPILATION, pairs_at_once
+from lindley.estimators.bounds import Weighed
+from lindley.estimators.estimands import Estimand
+from lindley.estimators.nested import AtomPosteriors
 from lindley.estimators.simulation import Batch, Simulation
+from lindley.inference.pairs import Left, Pairs, Right, log_joint
+from lindley.numerics.arrays import Array, padded
 from lindley.priors.rules import gauss_atoms, uniforms
 
 _WIDER = math.sqrt(2)  # the best spread for draws that must serve every sharp posterior
+TYPICAL_SETS = 2048  # by which the costs of samplers are compared
 
 
-def pair_cost(simulation: Simulation) -> float:
-    """Rough seconds for one data set under one draw."""
-    direct = (not all(simulation.factored)) * 1.5e-8 * simulation.observations
-    return 1e-9 + 4e-11 * simulation.width + direct
+def _summarise(left: Left, right: Right, features: Array) -> tuple[Array, Array]:
+    """The log evidence of each data set, and its posterior means or else its weights."""
+    posteriors = AtomPosteriors(log_joint(left, right), np.float32)
+    if features is None:
+        return posteriors.log_evidence, posteriors.masses / posteriors.total[:, None]
+    return posteriors.log_evidence, posteriors.mean(features)
+
+
+_compiled = jax.jit(_summarise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +42,8 @@ class Pool:
 
     simulation: Simulation
     count: int
-    even: bool = False  # a gain's correction for bias holds only for independent draws
-    _marked: dict[Question, tuple[np.ndarray, Pairs]] = field(default_factory=dict)
+    estimand: Estimand = field(default_factory=Estimand)
+    memory = 16
 
     @property
     def name(self) -> str:
@@ -39,80 +51,81 @@ class Pool:
 
     @property
     def cost(self) -> float:
-        count = self.count or math.prod(len(nodes) for nodes, _ in self.simulation.cells.values())
-        return count * pair_cost(self.simulation)
+        values = math.prod(len(nodes) for nodes, _ in self.simulation.coordinates.cells.values())
+        return (self.count or values) * self.simulation.pair_cost
 
     @property
     def setup(self) -> float:
-        return self.count * self.simulation.cost
+        return self.count * self.simulation.predictor.cost
 
     @property
-    def memory(self) -> int:
-        return 16
+    def compiled(self) -> bool:
+        """On an accelerator, always. On a processor, once the work outweighs compiling."""
+        return jax.default_backend() != "cpu" or TYPICAL_SETS * self.cost > COMPILATION
 
-    def _log_weights(self, z: np.ndarray) -> np.ndarray:
-        simulation = self.simulation
-        scale = np.where(simulation.discrete, 1, _WIDER)
-        wide = simulation.log_density(z / scale) - np.log(scale).sum()
-        return -np.logaddexp(0, wide - simulation.log_density(z))
+    def log_weights(self, z: np.ndarray) -> np.ndarray:
+        """Prior over proposal, up to a constant."""
+        coordinates = self.simulation.coordinates
+        scale = np.where(coordinates.discrete, 1, _WIDER)
+        wide = coordinates.log_density(z / scale) - np.log(scale).sum()
+        return -np.logaddexp(0, wide - coordinates.log_density(z))
 
     @cached_property
-    def _draws(self) -> tuple[np.ndarray, np.ndarray, float, Pairs]:
-        simulation = self.simulation
+    def draws(self) -> tuple[np.ndarray, np.ndarray, float, Pairs]:
+        """z, the estimand's quantities, the log of the total weight, and the weighted draws."""
+        simulation, prior = self.simulation, self.simulation.prior
         if self.count:
             # A larger pool starts with the same draws, which a simulator may have kept.
-            rng, rule = simulation.settings.rng("pool"), "sobol" if self.even else "monte-carlo"
-            points = uniforms(self.count, 1 + simulation.size, rng, rule)
-            z = simulation.snap(simulation.prior.latent(points[:, 1:]))
-            z *= np.where((points[:, :1] < 0.5) & ~simulation.discrete, _WIDER, 1)
-            logs = self._log_weights(z)
+            rng = simulation.settings.rng("pool")
+            points = uniforms(self.count, 1 + simulation.size, rng, self.estimand.rule)
+            z = simulation.coordinates.snap(prior.latent(points[:, 1:]))
+            z *= np.where((points[:, :1] < 0.5) & ~simulation.coordinates.discrete, _WIDER, 1)
+            logs = self.log_weights(z)
         else:
-            atoms = gauss_atoms(simulation.prior, 2)
+            atoms = gauss_atoms(prior, 2)
             z, logs = atoms.z, np.log(atoms.weights)
-        theta, total = simulation.prior.values(z), logsumexp(logs)
-        data = simulation.predict(theta, checked=not self.count)
-        return z, theta, total, Pairs(data, logs - total, simulation.groups, simulation.factored)
+        theta, total = prior.values(z), logsumexp(logs)
+        order = self.estimand.order(quantities := self.estimand.quantities(theta))
+        observation = simulation.predictor(theta[order], checked=not self.count)
+        pairs = Pairs(observation, logs[order] - total, simulation.predictor.counts)
+        return z[order], quantities[order], total, pairs
 
-    def weigh(self, batch: Batch, question: Question) -> Weighed:
-        if question not in self._marked:
-            _, theta, _, pairs = self._draws
-            marks = question.marks(theta)
-            order = question.order(marks)
-            self._marked[question] = marks[order], pairs.in_order(order)
-        (marks, pairs), total, own = (
-            self._marked[question],
-            self._draws[2],
-            question.marks(batch.theta),
-        )
-        sums, floor = np.zeros(len(batch)), np.zeros(len(batch))
-        tallies = np.zeros((len(batch), question.width))
-        for rows, columns, tile in pairs.tiles(batch.sets):
-            if not columns.start:
-                floor[rows] = tile.max(axis=1)  # stands in for a sum that underflows
-            # No shift is needed: a draw is e^80 times likelier than the truth with chance e^-80.
-            weights = np.exp(tile, dtype=np.float32)
-            sums[rows] += weights @ np.ones(weights.shape[1], np.float32)
-            if question.width:
-                tallies[rows] += question.tally(weights, marks[columns], own[rows])
-        evidence = np.fmax(np.log(sums), floor)
-        truth = self._log_weights(batch.z) - total if self.count else np.full(len(batch), -np.inf)
-        tallies /= np.maximum(sums, 1e-300)[:, None]
-        return Weighed.of(evidence, truth, np.exp(truth), tallies, own)
+    def _tiles(self, batch: Batch, compiled: bool) -> Iterator[tuple[np.ndarray, Left, Right]]:
+        """Some data sets at a time, so that memory does not grow with the pairs."""
+        left, right = self.draws[3].sides(batch.data, batch.observation)
+        numbers = len(right.naturals) * (1 if compiled else max(left.data.width, 1))
+        height = max(pairs_at_once(compiled) // numbers, 1 if left.data.width else 8)
+        right = jax.device_put(right) if compiled else right
+        for start in range(0, len(batch), height):
+            rows = np.arange(start, min(start + height, len(batch)))
+            index = padded(rows, height) if compiled else rows
+            yield rows, Left(left.statistics[index], left.data[index]), right
 
-    def best(self, batch: Batch, groups: int) -> np.ndarray:
+    def weigh(self, batch: Batch) -> Weighed:
+        (_, quantities, total, _), estimand = self.draws, self.estimand
+        features, truth = estimand.features(quantities), estimand.quantities(batch.theta)
+        compiled, evidence, means = self.compiled and features is not None, [], []
+        features = jax.device_put(features) if compiled else features
+        for rows, left, right in self._tiles(batch, compiled):
+            found = (_compiled if compiled else _summarise)(left, right, features)
+            logs, summary = (np.asarray(array)[: len(rows)] for array in found)
+            evidence.append(logs)
+            means.append(estimand.from_shared(summary, quantities, truth[rows]))
+        own = self.log_weights(batch.z) - total if self.count else np.full(len(batch), -np.inf)
+        return Weighed.of(np.concatenate(evidence), own, np.exp(own), np.vstack(means), truth)
+
+    def likeliest(self, batch: Batch, groups: int) -> np.ndarray:
         """(sets, groups, p): the likeliest draw of each group.
 
         Discrete values stay together, and if there are groups enough, the rarest has its own.
         """
-        z, _, _, pairs = self._draws
-        logs = np.empty((len(batch), self.count))
-        for rows, columns, tile in pairs.tiles(batch.sets):
-            logs[rows, columns] = tile
-        kinds = np.unique(z[:, self.simulation.discrete], return_inverse=True, axis=0)[1].ravel()
-        if (count := kinds.max() + 1) > groups:
-            parts = np.split(np.argsort(kinds, kind="stable"), groups)
+        z, discrete = self.draws[0], self.simulation.coordinates.discrete
+        logs = np.vstack([log_joint(left, right) for _, left, right in self._tiles(batch, False)])
+        cells = np.unique(z[:, discrete], return_inverse=True, axis=0)[1].ravel()
+        if (count := cells.max() + 1) > groups:
+            parts = np.split(np.argsort(cells, kind="stable"), groups)
         else:
-            members = (np.flatnonzero(kinds == kind) for kind in range(count))
+            members = (np.flatnonzero(cells == cell) for cell in range(count))
             own = [np.resize(rows, max(len(rows), groups)) for rows in members]
             parts = [own[g % count][g // count :: -(-groups // count)] for g in range(groups)]
         return z[np.column_stack([part[logs[:, part].argmax(axis=1)] for part in parts])]

@@ -1,39 +1,41 @@
-"""A study at one design: its predictions, its prior, and data sets drawn from both."""
+"""Experiments at one design, drawn from the prior and the model."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.special import ndtri
 
-from lindley.estimators.pairs import DataSets, Replicates, compact, factorises
+from lindley.effort import inference as effort
+from lindley.inference.chart import Chart
+from lindley.inference.coordinates import Coordinates
+from lindley.inference.likelihood import DataSets, Predictor, at_runs
+from lindley.inference.pairs import is_exponential, select
+from lindley.inference.posteriors import Posteriors, inner, times
+from lindley.models.families.base import run_means
 from lindley.models.observation import Observation
-from lindley.numerics.arrays import in_chunks
-from lindley.priors.marginals import Discrete
 from lindley.priors.rules import uniforms
 from lindley.settings import Settings
 from lindley.study.study import Study
 
-REPLICATES = 32
+REPLICATES = 32  # independent scramblings, whose scatter gives the standard error
 _EVEN_NOISE = 32  # further observations get plain random numbers: evenness no longer helps
-
-
-def log_normal(z: np.ndarray) -> np.ndarray:
-    return -0.5 * (np.einsum("...p,...p->...", z, z) + z.shape[-1] * math.log(2 * math.pi))
+_MOST_POINTS = 2**24  # numbers held for all the data sets
+_REPEATS = 8  # data sets from each draw, where the model is dear
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Simulated experiments."""
+    """Simulated experiments. The truth of each is also an exact draw from its posterior."""
 
     start: int
-    z: np.ndarray  # (sets, p): the truth, which is also an exact draw from each posterior
+    z: np.ndarray  # (sets, p)
     theta: np.ndarray
-    normals: np.ndarray  # (sets, p): the standard normal numbers that it was made from
-    sets: DataSets
+    normals: np.ndarray  # (sets, p): the standard normal numbers that z was made from
+    observation: Observation
+    data: DataSets
 
     def __len__(self) -> int:
         return len(self.z)
@@ -41,24 +43,21 @@ class Batch:
 
 class Simulation:
     def __init__(self, study: Study, runs: np.ndarray, settings: Settings) -> None:
-        self.study, self.settings = study, settings
-        self.prior, self.model, self.groups = study.prior, study.likelihood, Replicates(runs)
-        self.size = len(self.prior.names)
-        self.observations = len(runs) * len(self.model.responses)
-        self.width = len(self.groups.runs) * len(self.model.responses)
-        self.discrete = self.prior.are(Discrete)
-        self.cells = {j: rule for j, rule in enumerate(self.prior.nodes(2)) if self.discrete[j]}
-        self.cost = len(self.groups.runs) * self.model.cost  # of one draw, in seconds
-        self.slow = self.cost > 1e-4 and not self.model.smooth
-        self.repeats = 8 if self.slow else 1  # data sets from each draw
-        theta = self.prior.values(self.draws(8 if self.slow else 64, settings.rng("probe")))
-        data = self.predict(theta, checked=True)
-        self.factored = [factorises(family) for family in data]
-        self.varying = [
-            (k, f)
-            for k, family in enumerate(data)
-            for f, a in enumerate(family.arrays)
-            if len(a) > 1
+        self.study, self.settings, self.prior = study, settings, study.prior
+        self.coordinates = Coordinates(study.prior)
+        self.predictor, self.size = Predictor(study.likelihood, runs), len(study.prior.names)
+        responses = len(study.likelihood.responses)
+        self.observations, self.width = len(runs) * responses, len(self.predictor.runs) * responses
+        self.dear = effort.is_dear(study.likelihood.cost)
+        self.repeats = _REPEATS if self.dear else 1
+        self.most_sets = 2 ** int(math.log2(_MOST_POINTS / (self.size + _EVEN_NOISE)))
+        some = self.predictor(self.probe(64 // self.repeats), checked=True)
+        self.direct = self.observations * (not all(is_exponential(some)))
+        self.pair_cost = effort.pair(self.width, self.direct)
+        # Ratios of likelihoods then need only the mean count at each run.
+        self.by_means = [
+            family.discrete and exponential and family.pooled(1) is not None
+            for family, exponential in zip(some, is_exponential(some), strict=True)
         ]
         self._points = np.zeros((0, 0))
 
@@ -66,80 +65,99 @@ class Simulation:
         """A worker makes the points again sooner than it could be sent them."""
         return vars(self) | {"_points": np.zeros((0, 0))}
 
-    def snap(self, z: np.ndarray) -> np.ndarray:
-        """Each value of a discrete parameter gets one coordinate, so that they can be compared."""
-        for j, (nodes, weights) in self.cells.items():
-            z[..., j] = nodes[np.searchsorted(ndtri(np.cumsum(weights)[:-1]), z[..., j])]
-        return z
+    def probe(self, count: int) -> np.ndarray:
+        """Draws of theta, for planning."""
+        return self.prior.values(self.coordinates.draws(count, self.settings.rng("probe")))
 
-    def draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self.snap(self.prior.latent(uniforms(count, self.size, rng, "monte-carlo")))
-
-    def log_density(self, z: np.ndarray) -> np.ndarray:
-        """Of the continuous coordinates, given the discrete ones."""
-        if self.prior.standard:
-            return log_normal(z[..., ~self.discrete] if self.cells else z)
-        return self.prior.log_density(z) - log_normal(z[..., self.discrete])
-
-    def log_mass(self, z: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """Of the discrete coordinates among these."""
-        total = np.zeros(z.shape[:-1])
-        for j, (nodes, weights) in self.cells.items():
-            if among[j]:
-                total += np.log(weights)[np.searchsorted(nodes, z[..., j]).clip(max=len(nodes) - 1)]
-        return total
-
-    def predict(self, theta: np.ndarray, checked: bool = False) -> Observation:
-        """Fields (..., distinct runs) from theta (..., p). Axes where they agree have length 1."""
-        model, runs = self.model, self.groups.runs
-        # Chunks that stay in the cache. A simulator's calls are better shared out all at once.
-        size = 2 ** round(math.log2(max(3e4 / len(runs), 512))) if model.smooth else theta.size
-        function = model if checked else model.compute
-        data = in_chunks(lambda part: function(part, runs), theta.reshape(-1, self.size), size)
-        return jax.tree.map(lambda a: compact(a.reshape(*theta.shape[:-1], len(runs))), data)
-
-    def targets(self, theta: np.ndarray, checked: bool = True) -> np.ndarray:
+    def targets(self, theta: np.ndarray, checked: bool = False) -> np.ndarray:
         if (goal := self.study.goal) is None:
             return theta
         values = (goal if checked else goal.compute)(theta.reshape(-1, self.size))
         return values.reshape(*theta.shape[:-1], -1)
 
-    @cached_property
-    def most_sets(self) -> int:
-        """As many as memory allows."""
-        return 2 ** int(math.log2(2**24 / (self.size + _EVEN_NOISE)))
-
-    def _sources(self, index: np.ndarray) -> np.ndarray:
-        return index // (REPLICATES * self.repeats) * REPLICATES + index % REPLICATES
+    def _draw_of(self, sets: np.ndarray) -> np.ndarray:
+        return sets // (REPLICATES * self.repeats) * REPLICATES + sets % REPLICATES
 
     def normals(self, count: int) -> np.ndarray:
         """Those of the first data sets."""
-        return ndtri(self._points[self._sources(np.arange(count)), : self.size])
+        return ndtri(self._points[self._draw_of(np.arange(count)), : self.size])
 
     def batch(self, start: int, stop: int) -> Batch:
         """Data set i belongs to replicate i % REPLICATES, and is the same for every design."""
-        settings, index = self.settings, np.arange(start, stop)
+        noise = self._noise(start, stop)
+        draws, copies = np.unique(self._draw_of(np.arange(start, stop)), return_inverse=True)
+        cube = self._points[draws, : self.size]
+        z = self.coordinates.snap(self.prior.latent(cube))
+        theta = self.prior.values(z)
+        truth = select(self.predictor(theta, checked=True), copies)
+        order = np.argsort(self.predictor.index, kind="stable")
+        index, responses = self.predictor.index[order], []
+        for family, own, by_means in zip(truth, noise, self.by_means, strict=True):
+            y = at_runs(family, index).quantile(own[:, order])
+            responses.append((run_means if by_means else family.condensed)(index, y))
+        data = DataSets(tuple(responses))
+        return Batch(start, z[copies], theta[copies], ndtri(cube)[copies], truth, data)
+
+    def _noise(self, start: int, stop: int) -> list[np.ndarray]:
+        """Uniforms (sets, runs) for each response. It also extends the quasi-random points."""
+        settings = self.settings
         if stop > len(self._points):
             count = max(2 ** math.ceil(math.log2(stop / REPLICATES)), 128)
             streams = (settings.rng("score", r) for r in range(REPLICATES))
             each = [uniforms(count, self.size + _EVEN_NOISE, rng, settings.rule) for rng in streams]
             self._points = np.stack(each, axis=1).reshape(count * REPLICATES, -1)
-        noise = self._points[index, self.size :]
+        noise = self._points[start:stop, self.size :]
         if (more := self.observations - _EVEN_NOISE) > 0:
             rng = settings.rng("noise")
             rng.bit_generator.advance(start * more)  # type: ignore[attr-defined]
-            noise = np.hstack([noise, uniforms(len(index), more, rng, "monte-carlo")])
-        source, copies = np.unique(self._sources(index), return_inverse=True)
-        cube = self._points[source, : self.size]
-        z = self.snap(self.prior.latent(cube))
-        theta = self.prior.values(z)
-        own = jax.tree.map(
-            lambda a: a[copies] if len(a) > 1 else a, self.predict(theta, checked=True)
-        )
-        parts = np.split(noise[:, : self.observations], len(own), axis=1)
-        groups = self.groups
-        ys = [
-            groups.spread(f).quantile(u[:, groups.order]) for f, u in zip(own, parts, strict=True)
-        ]
-        sets = DataSets(own, ys, groups, self.factored)
-        return Batch(start, z[copies], theta[copies], ndtri(cube)[copies], sets)
+            noise = np.hstack([noise, uniforms(stop - start, more, rng, "monte-carlo")])
+        return np.split(noise[:, : self.observations], len(self.by_means), axis=1)
+
+
+class Problem:
+    """What the posteriors of one average have in common. Unless `informed`, they ignore data."""
+
+    def __init__(self, simulation: Simulation, chart: Chart | None = None, informed: bool = True):
+        self.simulation, self.informed = simulation, informed
+        self.chart = chart = chart or Chart(simulation.coordinates)
+        self.size = len(chart.moving)
+        model, direct = informed * simulation.predictor.cost, informed * simulation.direct
+        newton_steps = (len(chart.pivots) + 1) * chart.newton_steps
+        self.cost = effort.density(model, direct, simulation.size, newton_steps)
+
+    def _with_steps(self, batch: Batch, steps: np.ndarray) -> Posteriors:
+        data = batch.data if self.informed else None
+        return Posteriors(self.chart, self.simulation.predictor, data, batch.z, steps)
+
+    @cached_property
+    def pilot(self) -> tuple[np.ndarray, np.ndarray]:
+        """A typical posterior covariance, and the rounding error of z that predictions imply."""
+        batch = self.simulation.batch(0, REPLICATES // self.simulation.repeats)
+        posteriors = self._with_steps(batch, np.full(self.size, 1e-3))
+        at = posteriors.quadratic(batch.z, np.arange(len(batch)), robust=False)
+        rounding = max(2e-16, self.simulation.predictor.model.precision**1.5)
+        pushes = rounding * times(abs(at.weighted_jacobian), abs(np.nan_to_num(at.predictions)))
+        errors = np.median(pushes / np.diagonal(at.curvature, axis1=1, axis2=2), axis=0)
+        return np.linalg.inv(at.curvature).mean(axis=0), errors
+
+    def of(self, batch: Batch) -> Posteriors:
+        """The best step for a forward difference is the root of the rounding error."""
+        return self._with_steps(batch, np.clip(np.sqrt(self.pilot[1]), 1e-7, 1e-2))
+
+    def control_variates(self, batch: Batch) -> np.ndarray:
+        """Three terms of mean zero, which make up all the scatter of a linear Gaussian gain.
+
+        With the score s and the posterior covariance C at the truth z, they are s'Cs, s'Cz and
+        z'(I - C)z, less their means. The covariance of s is the Fisher information.
+        """
+        at = self.of(batch).quadratic(batch.z, np.arange(len(batch)), robust=False)
+        covariance, z = np.linalg.inv(at.curvature), batch.normals[:, self.chart.moving]
+        shift = times(covariance, at.score)
+        expected = self.size - np.trace(covariance, axis1=1, axis2=2)
+        if self.chart.pivots:
+            slopes = at.weighted_jacobian[..., -len(self.chart.pivots) :]
+            expected -= (slopes * (covariance @ slopes)).sum(axis=(1, 2))
+        learned = np.eye(self.size) - self.pilot[0]
+        of_noise = (inner(shift, at.score) - expected) * self.informed
+        of_truth = inner(z @ learned, z) - np.trace(learned)
+        return np.column_stack([of_noise, inner(shift, at.gradient - at.score), of_truth])

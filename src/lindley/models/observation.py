@@ -4,7 +4,9 @@ A unit is a lone run, whose responses are independent given the parameters. Ever
 that fact asks an `Observation`.
 """
 
+from collections.abc import Sequence
 from functools import reduce
+from operator import add
 from typing import Any, Self
 
 import jax
@@ -33,6 +35,10 @@ class Observation(tuple[Family, ...]):
     def valid(self) -> np.ndarray:
         """(..., units): where it is a distribution."""
         return reduce(np.logical_and, (family.valid for family in self))
+
+    def log_prob(self, ys: Sequence[Array]) -> Array:
+        """Of each unit, given an array of values for each response."""
+        return reduce(add, (family.log_prob(y) for family, y in zip(self, ys, strict=True)))
 
     def information_root(self, slopes: Self, varies: Self | None = None) -> list[Array]:
         """Rows r with a unit's Fisher information sum(r r'), given the derivatives of the fields.

@@ -7,19 +7,30 @@ from itertools import islice
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from lindley.effort import inference as effort
 from lindley.errors import InputError, NoAnswer
+from lindley.inference.likelihood import Likelihood
+from lindley.inference.modes import laplace_approximations
+from lindley.inference.smc import Particles, defensive, temper
 from lindley.numerics.arrays import power_of_two
-from lindley.posterior.smc import Particles, defended, temper
 from lindley.priors.gaussians import Gaussians, effective_count, fit_gaussians
 from lindley.priors.marginals import Discrete, Guess
 from lindley.priors.prior import Prior
-from lindley.priors.rules import gauss_atoms, gauss_size, is_finite, product, uniforms
+from lindley.priors.rules import finite_atoms, product, uniforms
 
-LogLikelihood = Callable[[np.ndarray], np.ndarray]
+LogDensity = Callable[[np.ndarray], np.ndarray]
 
+# Less of the mass than this is left out. A one-in-a-billion mode must not set a standard deviation.
+LEAST_MASS = 1e-6
+COMPONENTS = 16  # of the mixture that guides the particles' moves
 _STRATA = 12  # so many combinations of discrete values each have particles of their own
-_ENOUGH = 0.45  # the effective fraction of particles below which they are renewed
-_WALK, _MOST_STAGES = 40, 400  # stages before a leap to the peak, and after it
+_MOST_VALUES = 2**16  # of a finite prior, whose posterior is then an exact sum
+_ENOUGH = 0.45  # the effective fraction of particles below which they are moved
+_WALK, _MOST_STAGES = 40, 400  # tempering stages before a jump to the modes, and after it
+_EFFECTIVE_DRAWS = 2**15  # wanted in the end: means are then good to 0.5% of a standard deviation
+_MOST_DRAWS, _MOST_NUMBERS = 2**18, 2**21
+_EFFICIENT = 0.7  # an importance sample that could gain little from a better proposal
+_ANCESTRY = 4  # particles share ancestors, so they are worth less than their weights suggest
 
 
 @dataclass(frozen=True)
@@ -55,10 +66,22 @@ class Stratum:
         constant = 0.5 * (held**2 + np.log(2 * np.pi)).sum()
         return self.prior.log_density(self.coordinates(points)) + constant
 
+    def log_posterior(self, likelihood: LogDensity, points: np.ndarray) -> np.ndarray:
+        return self.log_prior(points) + likelihood(self.theta(points))
+
+    def modes(self, data: Likelihood, starts: np.ndarray) -> tuple[Gaussians, np.ndarray]:
+        """Equal shares of the normal approximations at the peaks, and the starts at each."""
+        z, covariances, hits = laplace_approximations(
+            self.prior, data, self.coordinates(starts), LEAST_MASS
+        )
+        covariances = covariances[:, self.free][:, :, self.free]
+        roots = np.linalg.cholesky(covariances * (1 + 1e-10 * np.eye(self.free.sum())))
+        return Gaussians(np.full(len(z), 1 / len(z)), z[:, self.free], roots), hits
+
     def absorb(
         self,
-        old: Callable[[], LogLikelihood],
-        new: LogLikelihood,
+        old: Callable[[], Likelihood],
+        new: Likelihood,
         components: int,
         rng: np.random.Generator,
     ) -> "Stratum":
@@ -81,96 +104,62 @@ class Stratum:
         start = Particles(now.points, densities, now.weights, now.log_evidence)
         stages = temper(start, bridge, self.count, components, rng)
         *_, now = islice(stages, _WALK + 5 * self.free.sum())
-        if now.temperature < 1:
-            now = self._leap(now, lambda points: bridge(points).sum(axis=1), components, rng)
-        return replace(self, particles=now)
-
-    def _leap(
-        self, now: Particles, target: LogLikelihood, components: int, rng: np.random.Generator
-    ) -> Particles:
-        """Tempering walks one standard deviation a stage, too slow for data far from the prior.
-
-        So carry each mode to its peak, and temper from there.
-        """
-        fit = fit_gaussians(now.points, now.weights, 4, 1024)
-        peaks = [_peak(target, *own) for own in zip(fit.means, fit.roots, strict=True)]
-        moved = Gaussians(fit.shares, np.array(peaks), fit.roots)
-        return self._from(Gaussians.blend((0.9, moved), (0.1, fit)), target, components, rng)
+        if now.temperature == 1:
+            return replace(self, particles=now)
+        # Tempering walks one standard deviation a stage, too slow for data far from the prior.
+        fit, both = fit_gaussians(now.points, now.weights, 4, 1024), earlier + new
+        start_from = Gaussians.blend((0.9, self.modes(both, fit.means)[0]), (0.1, fit))
+        return self._tempered(start_from, both, rng)
 
     def restarted(
-        self, likelihood: LogLikelihood, others: list["Stratum"], rng: np.random.Generator
+        self, data: Likelihood, others: list["Stratum"], rng: np.random.Generator
     ) -> "Stratum":
         """Tempered afresh, from fits to these particles and to others that may know better."""
         each = [own.particles for own in (self, *others)]
-        shares = softmax([own.log_evidence for own in each]) + 0.05
-        fits = [defended(fit_gaussians(own.points, own.weights, 16, 2048)) for own in each]
+        shares = softmax([own.log_evidence for own in each]) + 0.05  # an evidence may be wrong
+        fits = [defensive(fit_gaussians(own.points, own.weights, COMPONENTS, 2048)) for own in each]
+        return self._tempered(Gaussians.blend(*zip(shares, fits, strict=True)), data, rng)
 
-        def target(points: np.ndarray) -> np.ndarray:
-            return self.log_prior(points) + likelihood(self.theta(points))
-
-        start = Gaussians.blend(*zip(shares, fits, strict=True))
-        return replace(self, particles=self._from(start, target, 16, rng))
-
-    def _from(
-        self, start: Gaussians, target: LogLikelihood, components: int, rng: np.random.Generator
-    ) -> Particles:
-
+    def _tempered(self, start: Gaussians, data: Likelihood, rng: np.random.Generator) -> "Stratum":
         def bridge(points: np.ndarray) -> np.ndarray:
             reference = start.log_density(points)
-            return np.column_stack([reference, target(points) - reference])
+            return np.column_stack([reference, self.log_posterior(data, points) - reference])
 
         points = start.draw(rng.random((self.count, self.free.sum())))
         first = Particles(points, bridge(points), np.full(len(points), 1 / len(points)))
-        stages = temper(first, bridge, self.count, components, rng)
+        stages = temper(first, bridge, self.count, COMPONENTS, rng)
         *_, now = islice(stages, _MOST_STAGES + 10 * self.free.sum())
         if now.temperature < 1:
             raise NoAnswer(
                 "The data are so far from anything that the model predicts that no posterior was "
                 "found. Check their units, and widen the priors or the noise."
             )
-        return now
+        return replace(self, particles=now)
 
-    def sharpened(
-        self, likelihood: LogLikelihood, affordable: float, rng: np.random.Generator
-    ) -> "Stratum":
-        """Evenly spread draws from a fit to the particles, weighted exactly, if they do better."""
-        now, wanted = self.particles, 2.0**15
-        least = 4 * self.count
+    def refined(self, data: Likelihood, rng: np.random.Generator) -> "Stratum":
+        """Adaptive importance sampling on quasi-random draws, if that beats the particles."""
+        now, wanted, size = self.particles, _EFFECTIVE_DRAWS, self.free.sum()
+        most = min(effort.REFINEMENT / data.seconds if data.size else np.inf, _MOST_NUMBERS / size)
         for attempt in range(0 if self.exact or self.log_share == -np.inf else 3):
-            count = power_of_two(
-                max(min(wanted, affordable, 2**21 / self.free.sum(), 2**18), least)
-            )
-            guide = defended(fit_gaussians(now.points, now.weights, 32, 2048))
-            points = guide.draw(_shuffled(count, self.free.sum(), rng))
-            density = self.log_prior(points) + likelihood(self.theta(points))
-            weights = softmax(logs := density - guide.log_density(points))
-            # Particles share ancestors, so they are worth less than their weights suggest.
-            if not effective_count(weights) > effective_count(now.weights) / (1 if attempt else 4):
+            count = power_of_two(max(min(wanted, most, _MOST_DRAWS), _ANCESTRY * self.count))
+            proposal = defensive(fit_gaussians(now.points, now.weights, 2 * COMPONENTS, 2048))
+            points = proposal.draw(_shuffled(count, size, rng))
+            density = self.log_posterior(data, points)
+            weights = softmax(logs := density - proposal.log_density(points))
+            before = effective_count(now.weights) / (1 if attempt else _ANCESTRY)
+            if not effective_count(weights) > before:
                 break
             densities = np.column_stack([density, np.zeros(count)])
             now = Particles(points, densities, weights, logsumexp(logs) - np.log(count))
-            if (efficiency := effective_count(weights) / count) > 0.7:
+            if (efficiency := effective_count(weights) / count) > _EFFICIENT:
                 break
-            wanted = 2**15 / efficiency
+            wanted = _EFFECTIVE_DRAWS / efficiency
         return replace(self, particles=now)
 
 
 def _shuffled(count: int, size: int, rng: np.random.Generator) -> np.ndarray:
     """In their own order, Sobol points would fall in step with systematic resampling."""
     return rng.permutation(uniforms(count, size, rng))
-
-
-def _peak(target: LogLikelihood, start: np.ndarray, root: np.ndarray) -> np.ndarray:
-    from scipy.optimize import minimize
-
-    size = len(start)
-    steps = 1e-3 * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
-
-    def descent(white: np.ndarray) -> tuple[float, np.ndarray]:
-        values = -np.maximum(target(start + (white + steps) @ root.T), -1e150)
-        return values[0], (values[1 : size + 1] - values[size + 1 :]) / 2e-3
-
-    return start + root @ minimize(descent, np.zeros(size), jac=True, method="L-BFGS-B").x
 
 
 def first_strata(prior: Prior, count: int, rng: np.random.Generator) -> list[Stratum]:
@@ -183,8 +172,7 @@ def first_strata(prior: Prior, count: int, rng: np.random.Generator) -> list[Str
             f"Parameter {name} is only a guess, and learning from data needs a prior. Give it one, "
             f'such as "90% between {low:.2g} and {high:.2g}", or a number if it is known.'
         )
-    if is_finite(prior) and gauss_size(prior, 2) <= 2**16:
-        atoms = gauss_atoms(prior, 2)
+    if atoms := finite_atoms(prior, _MOST_VALUES):
         every = Particles(atoms.z, np.zeros((len(atoms), 2)), atoms.weights)
         return [
             Stratum(prior, np.zeros(size), np.ones(size, bool), 0, every, len(atoms), exact=True)

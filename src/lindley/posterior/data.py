@@ -1,31 +1,19 @@
-"""Observations: read, checked, and condensed into a likelihood."""
+"""Observations, read and checked."""
 
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
-import jax
 import numpy as np
 
-from lindley.control import Control
 from lindley.errors import InputError
 from lindley.files.sheets import Source
-from lindley.models.explicit import FormulaModel, FunctionModel
-from lindley.models.families import Family, LogNormal, Normal
-from lindley.models.model import Model
-from lindley.models.observation import Observation
-from lindley.models.rivals import RivalModels
-from lindley.numerics.arrays import Array, in_chunks, library, power_of_two
-from lindley.space.space import read_runs, row_keys
+from lindley.inference.likelihood import Likelihood as Likelihood
+from lindley.space.space import read_runs
 from lindley.study.study import Study
 
 MAX_ROWS = 1_000_000
-_TILE = 2**15  # pairs of draw and row whose arrays stay in the cache
-_COMPILE_FROM = 500  # rows, from which compiled code repays its compilation
-
-Term = tuple[np.ndarray, np.ndarray, np.ndarray]  # of one response: runs by index, values, counts
 
 
 def read_data(study: Study, source: Source) -> tuple[np.ndarray, np.ndarray]:
@@ -85,98 +73,3 @@ def check_values(
                 f"{f'a whole number{limit}' if family.discrete else 'a positive number'}. "
                 "Correct it, leave it empty, or change the response's distribution."
             )
-
-
-class Likelihood:
-    """Maps theta (draws, p) to the log likelihood of some rows: -inf where the model is undefined.
-
-    The model is called once for each distinct run. Data that keep `growing` are never compiled for.
-    """
-
-    def __init__(
-        self, model: Model, runs: np.ndarray, values: np.ndarray, growing: bool = True
-    ) -> None:
-        self.model = model
-        seen = ~np.isnan(values).all(axis=1)
-        _, first, index = np.unique(row_keys(runs[seen]), return_index=True, return_inverse=True)
-        self.runs = runs[seen][first]
-        columns = zip(model.varies, values[seen].T, strict=True)
-        self.terms = [_condensed(type(family), index, column) for family, column in columns]
-        self.size = max(len(term[0]) for term in self.terms)
-        self.seconds = model.cost * max(len(self.runs), 1)  # for one draw
-        self.traceable = _is_plain(model)
-        self.compiled = self.traceable and not growing and self.size >= _COMPILE_FROM
-
-    def rows(self) -> tuple[np.ndarray, list[np.ndarray], list[np.ndarray]]:
-        """Runs, and each response's values and how often they count: never, in another's row."""
-        owner = np.repeat(np.arange(len(self.terms)), [len(index) for index, *_ in self.terms])
-        index, y, counts = map(np.concatenate, zip(*self.terms, strict=True))
-        own = [owner == k for k in range(len(self.terms))]
-        idle = [float(not family.discrete) for family in self.model.varies]  # any possible value
-        ys = [np.where(mine, y, value) for mine, value in zip(own, idle, strict=True)]
-        return self.runs[index], ys, [mine * counts for mine in own]
-
-    def __call__(self, theta: Array) -> Array:
-        if not (self.size and len(theta)):
-            return np.zeros(len(theta))
-        if isinstance(theta, jax.Array):
-            total = _compiled(self.model, self.runs, self.terms, theta)
-            return library(theta).where(total < np.inf, total, -np.inf)
-        if self.compiled:
-            Control.current().check()
-            tile = partial(_compiled, self.model, *jax.device_put((self.runs, self.terms)))
-            total = in_chunks(lambda some: np.asarray(tile(some)), theta, 64, pad=True)
-        else:
-            pairs = 64 * _TILE if self.model.costly else _TILE
-            total = in_chunks(self._total, theta, max(power_of_two(pairs / self.size), 512))
-        return np.nan_to_num(total, nan=-np.inf, posinf=-np.inf, neginf=-np.inf)
-
-    def _total(self, theta: np.ndarray) -> np.ndarray:
-        total = _sum_terms(self.model.compute(theta, self.runs), self.terms)
-        return total + np.zeros(len(theta))
-
-
-def _is_plain(model: Model) -> bool:
-    """Whether it is explicit arithmetic, rather than a solver or a black box."""
-    if isinstance(model, RivalModels):
-        return all(map(_is_plain, model.models.values()))
-    return type(model) in (FormulaModel, FunctionModel)
-
-
-def _sum_terms(data: Observation, terms: list[Term]) -> Array:
-    total = 0
-    for family, (index, y, counts) in zip(data, terms, strict=True):
-        own = jax.tree.map(partial(_columns, index), family)
-        total += (own.log_prob(y) * counts).sum(axis=1)
-    return total
-
-
-def compact(field: Array) -> Array:
-    """A field that is the same for all draws is kept as one row, which saves most logarithms."""
-    return field[:1] if isinstance(field, np.ndarray) and not field.strides[0] else field
-
-
-def _columns(index: np.ndarray, field: Array) -> Array:
-    return library(field).take(compact(field), index, axis=1)
-
-
-@jax.jit
-def _compiled(model: Model, runs: Array, terms: list[Term], theta: Array) -> Array:
-    return _sum_terms(model.predict(theta, runs), terms)
-
-
-def _condensed(kind: type[Family], index: np.ndarray, column: np.ndarray) -> Term:
-    """Fewer rows with the same likelihood: replicates need only their sufficient statistics."""
-    index, y = index[~np.isnan(column)], column[~np.isnan(column)]
-    if not issubclass(kind, Normal):
-        pairs, counts = np.unique(index + 1j * y, return_counts=True)
-        return pairs.real.astype(int), pairs.imag, 1.0 * counts
-    # Two values, one standard deviation to each side of the mean, stand for any number.
-    y = np.log(y) if kind is LogNormal else y
-    runs, group, counts = np.unique(index, return_inverse=True, return_counts=True)
-    mean = np.bincount(group, y) / counts
-    sd = np.sqrt(np.bincount(group, (y - mean[group]) ** 2) / counts)
-    two = counts > 1
-    y, counts = np.append(mean - sd, (mean + sd)[two]), counts / (1 + two)
-    y = np.exp(y) if kind is LogNormal else y
-    return np.append(runs, runs[two]), y, np.append(counts, counts[two])

@@ -7,23 +7,28 @@ from functools import cache, partial
 import numpy as np
 from scipy.special import logsumexp
 
+from lindley.effort import inference as effort
 from lindley.errors import OutOfTime
+from lindley.inference.likelihood import Likelihood
 from lindley.numerics.arrays import power_of_two
-from lindley.posterior.belief import Stratum, first_strata, log_masses, pooled
-from lindley.posterior.data import Likelihood
-from lindley.posterior.modes import Modes, find_modes, grafted, likeliest, scouts, trimmed
+from lindley.posterior.belief import COMPONENTS, Stratum, first_strata, log_masses, pooled
+from lindley.posterior.modes import (
+    RESTART_SHARE,
+    Modes,
+    find_modes,
+    likeliest,
+    screening_draws,
+    trimmed,
+    with_missed_modes,
+)
 from lindley.priors.gaussians import effective_count
 from lindley.settings import Settings
 from lindley.study.history import History
-from lindley.study.study import Study
 
 _FIRST_BATCH, _GROWTH = 256, 6  # rows
-_SCREENING_ROWS, _SEARCH_ROWS = 64, 2048  # the most on which scouts are ranked, and climb
-_SCOUTS, _MOST_SCOUTS = 2**16, 2**21
-_SCOUTING_SECONDS = 3.0  # as planned
-_SIMULATOR_SECONDS = 100.0  # by the clock
-STARTS = 24
-RENEWAL_SHARE = 0.05  # once missed modes hold more than this, the particles start again from them
+_SCREENING_ROWS, _SEARCH_ROWS = 64, 2048  # the most on which draws are ranked, and climb
+_SCREENED, _MOST_SCREENED = 2**16, 2**21
+_STARTS = 24
 _MOST_RUNS = 5
 # Two runs agree if their log evidences are this close, and their means within so many sds.
 _AGREEMENT = 0.15
@@ -56,7 +61,9 @@ def sample_posterior(history: History, settings: Settings) -> Sample:
     """Unless the first run is plain, others follow until one agrees with the best before it."""
     sampler = _Sampler(history, settings)
     best = sampler.run(0)
-    if sampler.study.likelihood.slow:  # its one run has only the search for modes to vouch for it
+    if effort.is_dear(
+        sampler.study.likelihood.cost
+    ):  # its one run has only the search for modes to vouch for it
         return replace(best, disagreement=0.0 if best.confirmed else np.inf)
     disagreement = 0.0 if best.plain else np.inf
     with suppress(OutOfTime):
@@ -88,7 +95,9 @@ class _Sampler:
 
     def run(self, index: int, earlier: Sample | None = None) -> Sample:
         rng, whole, prior = self.settings.rng("posterior", index), self.whole, self.study.prior
-        count = particle_count(len(prior.names), 0.05 / whole.seconds) * 2 ** max(index - 1, 0)
+        count = particle_count(len(prior.names), effort.SWEEP / whole.seconds) * 2 ** max(
+            index - 1, 0
+        )
         strata, plain, confirmed = first_strata(prior, count, rng), True, True
         for i, stratum in enumerate(strata):
             self.settings.control.report("Updating", i / len(strata))
@@ -98,13 +107,13 @@ class _Sampler:
             if stratum.is_sampled and whole.size:
                 known = [earlier.strata[i]] if earlier and earlier.strata[i].is_sampled else []
                 stratum = stratum.restarted(whole, known, rng) if known else stratum
-                modes = self.modes(stratum, _SCOUTS * 2**index, rng)
+                modes = self.modes(stratum, _SCREENED * 2**index, rng)
                 stratum = completed(stratum, modes, whole, rng)
                 weights, confirmed = stratum.particles.weights, confirmed and modes.hits > 1
                 plain &= len(modes.normals) == 1 and bool(
                     effective_count(weights) > len(weights) / 2
                 )
-            strata[i] = stratum if whole.size else stratum.sharpened(whole, np.inf, rng)
+            strata[i] = stratum if whole.size else stratum.refined(whole, rng)
         return Sample(strata, plain, confirmed)
 
     def _tempered(self, stratum: Stratum, rng: np.random.Generator) -> Stratum:
@@ -113,64 +122,61 @@ class _Sampler:
         while self.whole.size > 4 * _FIRST_BATCH and ends[0] > 2 * _FIRST_BATCH:
             ends.insert(0, ends[0] // _GROWTH)
         for start, stop in zip([0, *ends], ends, strict=False):
-            stratum = stratum.absorb(partial(self.part, 0, start), self.part(start, stop), 16, rng)
+            stratum = stratum.absorb(
+                partial(self.part, 0, start), self.part(start, stop), COMPONENTS, rng
+            )
         return stratum
 
     def modes(self, stratum: Stratum, count: int, rng: np.random.Generator) -> Modes:
-        """With ever more scouts, until several of them reach the highest peak."""
+        """With ever more screening draws, until several starts reach the highest peak."""
         screen, data = self.first(_SCREENING_ROWS), self.first(_SEARCH_ROWS)
         model, known = self.study.likelihood, stratum.particles.points[:0]
-        most = min(power_of_two(_SCOUTING_SECONDS / screen.seconds), _MOST_SCOUTS)
+        most = min(power_of_two(effort.SCREENING / screen.seconds), _MOST_SCREENED)
         count, rng = min(count, max(most // 16, 256)), rng.spawn(1)[0]
-        if model.slow:  # few at first, but as many as a rough posterior needs if they prove quick
-            most = min(_SIMULATOR_SECONDS / model.seconds / len(screen.runs), 2 * _SCOUTS)
+        if effort.is_dear(
+            model.cost
+        ):  # few at first, but as many as a rough posterior needs if they prove quick
+            most = min(effort.SCREENING_BY_CLOCK / model.seconds / len(screen.runs), 2 * _SCREENED)
         while True:
             starts = [known]
-            for _ in range(batches := max(count // _SCOUTS, 1)):
-                points = scouts(stratum, min(count, _SCOUTS), rng)
+            for _ in range(batches := max(count // _SCREENED, 1)):
+                points = screening_draws(stratum, min(count, _SCREENED), rng)
                 points = likeliest(points, screen(stratum.theta(points)), min(count // 32, 256))
                 starts.append(
-                    likeliest(points, data(stratum.theta(points)), max(STARTS // batches, 4))
+                    likeliest(points, data(stratum.theta(points)), max(_STARTS // batches, 4))
                 )
-            found = modes_beside(self.study, data, stratum, np.vstack(starts))
+            found = find_modes(stratum, data, np.vstack(starts))
             if found.hits > 2 or 4 * count > most or self.settings.control.expired:
                 break
             count, known = 4 * count, found.normals.means
         if data is self.whole or len(found.normals) == 1:
             return found if data is self.whole else replace(found, log_masses=np.array([-np.inf]))
         # Peaks that the first rows cannot tell apart are climbed on all of them.
-        return find_modes(self.study, self.whole, stratum, found.normals.means[:8])
-
-
-def modes_beside(study: Study, data: Likelihood, stratum: Stratum, starts: np.ndarray) -> Modes:
-    """From the starts, and from the particle of highest density."""
-    now = stratum.particles
-    top = now.points[now.densities.sum(axis=1).argmax()]
-    return find_modes(study, data, stratum, np.vstack([top, starts]))
+        return find_modes(stratum, self.whole, found.normals.means[:8])
 
 
 def completed(
     stratum: Stratum, modes: Modes, whole: Likelihood, rng: np.random.Generator
 ) -> Stratum:
-    """With any great mode that was missed, then sharpened, and last with the slight modes."""
-    other, share = grafted(stratum, modes, whole, rng)
-    for _ in range(_MOST_RUNS if share > RENEWAL_SHARE else 0):
+    """With any great mode that was missed, then refined, and last with the slight modes."""
+    other, share = with_missed_modes(stratum, modes, whole, rng)
+    for _ in range(_MOST_RUNS if share > RESTART_SHARE else 0):
         stratum, before = stratum.restarted(whole, [other], rng), other.particles.log_evidence
         if (other := stratum).particles.log_evidence < before + 1:  # it was not still climbing
             break
-    stratum = stratum.sharpened(whole, 3 / whole.seconds, rng)
-    return trimmed(grafted(stratum, modes, whole, rng)[0])
+    stratum = stratum.refined(whole, rng)
+    return trimmed(with_missed_modes(stratum, modes, whole, rng)[0])
 
 
 def checked(strata: list[Stratum], history: History, settings: Settings) -> Sample:
     """Particles that have followed the data row by row, held to a full search for modes."""
-    sampler, rng = _Sampler(history, settings), settings.rng("sharpen")
+    sampler, rng = _Sampler(history, settings), settings.rng("refine")
     whole = sampler.whole
     return Sample(
         [
-            completed(own, sampler.modes(own, _SCOUTS, rng), whole, rng)
+            completed(own, sampler.modes(own, _SCREENED, rng), whole, rng)
             if own.is_sampled and whole.size
-            else own.sharpened(whole, 3 / whole.seconds, rng)
+            else own.refined(whole, rng)
             for own in strata
         ]
     )

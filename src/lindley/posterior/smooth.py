@@ -5,9 +5,9 @@ import zlib
 import numpy as np
 from scipy.special import ndtri
 
+from lindley.inference.likelihood import Likelihood
+from lindley.inference.smc import resample
 from lindley.numerics.arrays import Array, library
-from lindley.posterior.data import Likelihood
-from lindley.posterior.smc import resample
 from lindley.priors.marginals import Marginal
 from lindley.priors.mixture import Mixture, smoothed
 from lindley.priors.rules import uniforms as spread_uniforms
@@ -29,7 +29,7 @@ def as_prior(
     exact = Corrected(fit, likelihood, log_evidence, z, weights)
     if fit.standard and not fit.discrete.any() and (normal := _exactly_normal(exact)):
         return normal, 0.0
-    if exact.misfit > _CLOSE and likelihood.traceable and likelihood.size <= _FEW_ROWS:
+    if exact.misfit > _CLOSE and likelihood.model.traceable and likelihood.size <= _FEW_ROWS:
         return exact, 0.0
     return fit, exact.misfit
 

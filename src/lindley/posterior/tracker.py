@@ -4,15 +4,21 @@ from functools import cache
 
 import numpy as np
 
+from lindley.effort import inference as effort
+from lindley.inference.likelihood import Likelihood
 from lindley.numerics.arrays import power_of_two
 from lindley.posterior.belief import Stratum, first_strata, log_masses
-from lindley.posterior.data import Likelihood
-from lindley.posterior.modes import grafted, likeliest, scouts
-from lindley.posterior.sampling import RENEWAL_SHARE, modes_beside, particle_count
+from lindley.posterior.modes import (
+    RESTART_SHARE,
+    find_modes,
+    likeliest,
+    screening_draws,
+    with_missed_modes,
+)
+from lindley.posterior.sampling import particle_count
 from lindley.settings import Settings
 from lindley.study.history import History
 
-_SCOUTING_SECONDS = 1.5e-3  # for each row, as planned
 _STARTS = 12
 _GROWTH = 1.25  # of the data, between searches for modes
 
@@ -20,24 +26,25 @@ _GROWTH = 1.25  # of the data, between searches for modes
 class Tracker:
     """A row only reweights the particles, until they need renewal.
 
-    Scouts keep a running likelihood, so that a search for missed modes needs only its climb. Both
-    renewals and searches visit all the data, but are ever rarer.
+    Screening draws keep a running likelihood, so a search for missed modes needs only its climb.
+    Both renewals and searches visit all the data, but are ever rarer.
     """
 
     def __init__(self, history: History, settings: Settings) -> None:
         self.study, self.settings = history.origin, settings
         self.model, self.rows, self.searched = self.study.likelihood, 0, 0
-        count = particle_count(len(self.study.prior.names), 4e-5 / self.model.cost)
+        count = particle_count(len(self.study.prior.names), effort.LOOP_PARTICLES / self.model.cost)
         self.strata = first_strata(self.study.prior, count, rng := settings.rng("particles"))
-        count = power_of_two(_SCOUTING_SECONDS / self.model.cost / len(self.strata) + 1)
-        self.scouting = self.strata[0].is_sampled and not self.model.slow
-        self.scouts = [
-            scouts(own, max(count, 256) if self.scouting else 1, rng) for own in self.strata
+        count = power_of_two(effort.LOOP_SCREENING / self.model.cost / len(self.strata) + 1)
+        self.screening = self.strata[0].is_sampled and not effort.is_dear(self.model.cost)
+        self.screened = [
+            screening_draws(own, max(count, 256) if self.screening else 1, rng)
+            for own in self.strata
         ]
         self.theta = [
-            own.theta(points) for own, points in zip(self.strata, self.scouts, strict=True)
+            own.theta(points) for own, points in zip(self.strata, self.screened, strict=True)
         ]
-        self.scores = [np.zeros(len(points)) for points in self.scouts]
+        self.scores = [np.zeros(len(points)) for points in self.screened]
         self.model.prepare(self.theta[0][0], self.study.space.high)
         if len(history.runs):
             self._absorb(history, len(history.runs))
@@ -59,7 +66,7 @@ class Tracker:
         rng = self.settings.rng("tell", start)
         strata = [stratum.absorb(old, new, 8, rng) for stratum in self.strata]
         log_masses(strata)  # refuses data that nothing explains
-        if self.scouting:
+        if self.screening:
             self.scores = [
                 score + new(at) for score, at in zip(self.scores, self.theta, strict=True)
             ]
@@ -70,12 +77,14 @@ class Tracker:
     def _searched(self, strata: list[Stratum], history: History, stop: int) -> list[Stratum]:
         data = Likelihood(self.model, history.runs[:stop], history.values[:stop])
         rng, found = self.settings.rng("modes", stop), []
-        for stratum, points, scores in zip(strata, self.scouts, self.scores, strict=True):
-            if self.scouting and stratum.is_sampled and data.size:
-                modes = modes_beside(self.study, data, stratum, likeliest(points, scores, _STARTS))
-                other, share = grafted(stratum, modes, data, rng)
-                if share > RENEWAL_SHARE:
-                    other = grafted(stratum.restarted(data, [other], rng), modes, data, rng)[0]
+        for stratum, points, scores in zip(strata, self.screened, self.scores, strict=True):
+            if self.screening and stratum.is_sampled and data.size:
+                modes = find_modes(stratum, data, likeliest(points, scores, _STARTS))
+                other, share = with_missed_modes(stratum, modes, data, rng)
+                if share > RESTART_SHARE:
+                    other = with_missed_modes(
+                        stratum.restarted(data, [other], rng), modes, data, rng
+                    )[0]
                 stratum = other
             found.append(stratum)
         return found

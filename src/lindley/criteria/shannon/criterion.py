@@ -11,18 +11,26 @@ from lindley.criteria.fisher.base import check_gauss
 from lindley.criteria.fisher.laplace import Laplace, LaplaceVariance, is_linear, is_nearly_linear
 from lindley.criteria.fisher.rows import NoDerivative, root
 from lindley.criteria.objective import Objective
-from lindley.criteria.shannon import objectives
-from lindley.criteria.shannon.tangents import Tangents
+from lindley.criteria.shannon.enumerated import enumerated_objective
+from lindley.criteria.shannon.objectives import classes, discriminant_objective, nested_objective
+from lindley.criteria.shannon.simulated import NestedMonteCarlo
+from lindley.criteria.shannon.tangents import Tangents, tangents_objective
+from lindley.effort import inference as effort
+from lindley.effort.costs import affordable
 from lindley.errors import InputError, NoAnswer
-from lindley.estimators import simulated
-from lindley.estimators.enumeration import Grid, summed_gain
+from lindley.estimators import expectations
+from lindley.estimators.enumeration import Enumeration, enumerated_gain
 from lindley.estimators.estimate import Estimate
 from lindley.priors.rules import gauss_atoms, is_finite
 from lindley.settings import Settings
 from lindley.study.study import Study
 
 _SHARP = 5.0  # nats, beyond which atoms are costly
+_FEWEST_ATOMS, _MOST_ATOMS = 512, 2**14
+_ATOMS_PER_CELL = 8  # a gain of g nats cuts the prior into about exp(g) cells
+_INFLATIONS = 1.25 ** np.arange(200)  # of the noise, that are tried
 _UNRESOLVED = 0.002  # of the prior: at a few nats each, less is within a gain's error
+_LONGEST_RULE = 30.0  # seconds
 
 
 class PosteriorCriterion(Criterion):
@@ -55,7 +63,7 @@ class PosteriorCriterion(Criterion):
     def objective(self, pool: np.ndarray, runs: int) -> Objective:
         if exact := self.relaxed(pool[:256]):
             return exact.objective(pool, runs)
-        return self.first_objective(pool, runs) or self._pairs(pool, runs, 5.0, 1.0)
+        return self.first_objective(pool, runs) or self._nested(pool, runs)
 
     def first_objective(self, pool: np.ndarray, runs: int) -> Objective | None:
         if is_finite(self.prior):
@@ -64,63 +72,65 @@ class PosteriorCriterion(Criterion):
         nearly = is_nearly_linear(self.study, np.vstack([self.study.done, pool[:256]]))
         try:
             rough = self.approximation(self.study, replace(self.settings, rule="sobol"), nearly)
-            return replace(rough.objective(pool, runs), effort=1.5, trusted=False)
+            return replace(rough.objective(pool, runs), effort=effort.FIRST_SEARCH, trusted=False)
         except NoDerivative:
             return None
 
     def next_objective(
         self, first: Objective, design: np.ndarray, pool: np.ndarray
     ) -> Objective | None:
-        if first.trusted or isinstance(first.kernels[0], objectives.NestedMonteCarlo):
+        """Tangents if the posteriors are sharp, and then atoms, for as long as either may help."""
+        if first.trusted or isinstance(first.kernels[0], NestedMonteCarlo):
             return None
-        atoms = self.atoms(self.affordable(0.1, 32 * self.model.cost, 8, 64), "probe")
         try:
-            upper = root(self.model, atoms.theta, self.whole(design)) @ self.prior.stretch(atoms.z)
+            gains = self._normal_gains(design)
         except NoDerivative:
-            return self._pairs(pool, len(design), 5.0, 1.0)
-        signals = np.linalg.svd(upper, compute_uv=False)
-        inflations = 1.25 ** np.arange(200)
-        gains = np.log1p((signals / inflations[:, None, None]) ** 2).sum(axis=2) @ atoms.weights / 2
-        least = int(np.argmax(gains <= math.log(self._most_atoms(len(design)) / 8)))
-        repeated = isinstance(first.kernels[0], Tangents)
-        if (
-            (least or gains[0] > _SHARP)
-            and not repeated
-            and (sharp := self.objective_if_sharp(design, pool))
-        ):
-            return sharp
+            return self._nested(pool, len(design))
+        # The least inflation of the noise with which the atoms could hold a posterior.
+        level = int(np.argmax(gains <= math.log(self._most_atoms(len(design)) / _ATOMS_PER_CELL)))
+        sharp = (level or gains[0] > _SHARP) and not isinstance(first.kernels[0], Tangents)
+        if sharp and (tangents := self.objective_if_sharp(design, pool)):
+            return tangents
         promised = first.score(design)[0]
-        # Posteriors this sharp are normal, unless there are several modes or edges.
-        if least and self.faithful(promised, self.judge(design)):
-            return None
-        pairs = self._pairs(pool, len(design), gains[least], inflations[least])
-        if least:
-            return pairs
-        # Search briefly if the first search was nearly right, and long if it was misled.
-        value = pairs.score(design)[0]
-        if pairs.trusted and self.faithful(promised, Estimate(value, "atoms")):
-            return replace(pairs, effort=pairs.effort / 3)
-        return replace(pairs, effort=pairs.effort * (1 + (promised - value > abs(promised) / 4)))
+        if level:  # posteriors this sharp are normal, unless there are several modes or edges
+            misled = not self.faithful(promised, self.judge(design))
+            return self._nested(pool, len(design), gains[level], level) if misled else None
+        # Search briefly if the first search was nearly right, and long if it was far out.
+        nested = self._nested(pool, len(design), gains[0])
+        value = nested.score(design)[0]
+        if nested.trusted and self.faithful(promised, Estimate(value, "atoms")):
+            return replace(nested, effort=nested.effort / 3)
+        return replace(nested, effort=nested.effort * (1 + (promised - value > abs(promised) / 4)))
 
     def objective_if_sharp(self, design: np.ndarray, pool: np.ndarray) -> Objective | None:
         """A stand-in that needs no atoms, for sharp posteriors."""
         return None
 
     def faithful(self, promised: float, true: Estimate) -> bool:
+        """Whether a stand-in's value is near enough to the truth for its design to be trusted."""
         raise NotImplementedError
 
-    def _most_atoms(self, runs: int) -> int:
-        return self.affordable(
-            0.01, (runs + len(self.study.done)) * self.model.cost, 256, objectives.MAX_ATOMS
-        )
+    def _normal_gains(self, design: np.ndarray) -> np.ndarray:
+        """E log det(I + information / inflation^2) / 2, at each inflation of the noise."""
+        atoms = self.atoms(affordable(effort.PROBE, 32 * self.model.cost, 8, 64), "probe")
+        upper = root(self.model, atoms.theta, self.whole(design)) @ self.prior.stretch(atoms.z)
+        ratios = np.linalg.svd(upper, compute_uv=False) / _INFLATIONS[:, None, None]
+        return np.log1p(ratios**2).sum(axis=2) @ atoms.weights / 2
 
-    def _pairs(self, pool: np.ndarray, runs: int, gain: float, inflation: float) -> Objective:
-        # A gain of g nats cuts the prior into about exp(g) cells. Few dimensions fill more evenly.
-        each = 4 * 2 ** min(len(self.prior.names), 3) * (4 if self.study.goal else 1)
+    def _most_atoms(self, runs: int) -> int:
+        each = (runs + len(self.study.done)) * self.model.cost
+        return affordable(effort.GRADIENT, each, _FEWEST_ATOMS // 2, _MOST_ATOMS)
+
+    def _nested(
+        self, pool: np.ndarray, runs: int, gain: float = _SHARP, level: int = 0
+    ) -> Objective:
+        # Few dimensions fill more evenly. Targets need atoms over the other parameters too.
+        each = (
+            _ATOMS_PER_CELL * 2 ** min(len(self.prior.names) - 1, 2) * (4 if self.study.goal else 1)
+        )
         count = 2 ** math.ceil(math.log2(each) + gain / math.log(2))
-        count = min(max(count, 512), self._most_atoms(runs))
-        squared = self.approximation is LaplaceVariance
-        return objectives.pairs_objective(self, pool, runs, count, inflation, squared)
+        count = min(max(count, _FEWEST_ATOMS), self._most_atoms(runs))
+        return nested_objective(self, pool, runs, count, _INFLATIONS[level])
 
 
 class Shannon(PosteriorCriterion):
@@ -132,8 +142,8 @@ class Shannon(PosteriorCriterion):
         study, settings = self.study, self.settings
         if settings.rule == "gauss":
             return self._by_gauss(runs)
-        summed = None if study.goal else summed_gain(study, runs, settings)
-        found = summed or simulated.estimate_gain(study, runs, settings)
+        summed = None if study.goal else enumerated_gain(study, runs, settings)
+        found = summed or expectations.estimate_gain(study, runs, settings)
         # Values that floating point cannot tell apart have more to teach than was counted.
         if sum(part.unresolved for part in self.prior.parts) > _UNRESOLVED:
             return replace(found, interval=(max(found.value - 3 * found.error, 0), math.inf))
@@ -143,8 +153,8 @@ class Shannon(PosteriorCriterion):
         """The product rule as asked for. Its error is its distance from the automatic choice."""
         check_gauss(self, 2**16)
         nodes = self.settings.nodes
-        grid = Grid(self.study, runs, gauss_atoms(self.prior, nodes), nodes)
-        if self.study.goal or grid.seconds > 30:
+        grid = Enumeration(self.study, runs, gauss_atoms(self.prior, nodes), nodes)
+        if self.study.goal or grid.seconds > _LONGEST_RULE:
             raise InputError(
                 "The rule gauss is for a few distinct runs with normal or count responses, and no "
                 "targets. Leave the rule to be chosen automatically."
@@ -162,14 +172,14 @@ class Shannon(PosteriorCriterion):
     def first_objective(self, pool: np.ndarray, runs: int) -> Objective | None:
         if self.settings.rule == "gauss":
             check_gauss(self, 2**16)
-        if not self.study.goal and (exact := objectives.outcomes_objective(self, pool, runs)):
+        if not self.study.goal and (exact := enumerated_objective(self, pool, runs)):
             return exact
-        if is_finite(self.prior) or objectives.classes(self, self.atoms(256, "probe")) is None:
+        if is_finite(self.prior) or classes(self, self.atoms(256, "probe")) is None:
             return super().first_objective(pool, runs)
-        return objectives.discriminant_objective(self, pool, runs)
+        return discriminant_objective(self, pool, runs)
 
     def objective_if_sharp(self, design: np.ndarray, pool: np.ndarray) -> Objective | None:
-        return objectives.tangents_objective(self, design, pool)
+        return tangents_objective(self, design, pool)
 
     def faithful(self, promised: float, true: Estimate) -> bool:
         return abs(promised - true.value) < 0.015 * true.value + 0.02 + 2 * true.error
@@ -178,7 +188,7 @@ class Shannon(PosteriorCriterion):
         """For each continuous unknown, a nat is a factor of e in its standard deviation."""
         study, size = self.study, len(self.prior.names)
         if study.goal:
-            if objectives.classes(self, self.atoms(256, "probe")) is not None:
+            if classes(self, self.atoms(256, "probe")) is not None:
                 return value / best if best > 0 else None
             size = len(study.goal.names)
         elif study.rivals:  # only the true model's parameters can be learned
@@ -200,7 +210,7 @@ class SquaredError(PosteriorCriterion):
             )
 
     def estimate(self, runs: np.ndarray) -> Estimate:
-        return simulated.estimate_squared_error(self.study, runs, self.settings)
+        return expectations.estimate_squared_error(self.study, runs, self.settings)
 
     def faithful(self, promised: float, true: Estimate) -> bool:
         return abs(promised - true.value) < 0.1 * abs(true.value) + 2 * true.error
@@ -221,7 +231,7 @@ class LaplaceObserved(Laplace):
 
     @emulating
     def assess(self, design: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
-        return simulated.estimate_observed(self.study, self.whole(design), self.settings)
+        return expectations.estimate_observed(self.study, self.whole(design), self.settings)
 
     def relaxed(self, pool: np.ndarray) -> None:
         return None

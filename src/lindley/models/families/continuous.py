@@ -7,8 +7,24 @@ import numpy as np
 from scipy.special import digamma, gammaincinv, ndtri, stdtrit
 
 from lindley.errors import InputError
-from lindley.models.families.base import Family, Rule, finite, positive, scipy_stats
+from lindley.models.families.base import (
+    Family,
+    Rows,
+    Rule,
+    finite,
+    positive,
+    run_means,
+    scipy_stats,
+)
 from lindley.numerics.arrays import Array, library
+
+
+def _two_points(means: Rows, low: np.ndarray, high: np.ndarray) -> Rows:
+    """Two values that share each run's replicates between them. A lone value stays as it is."""
+    kept = np.column_stack([means.counts > 0, means.counts > 1])
+    run = np.nonzero(kept)[0]
+    values = np.stack([low, high], axis=2)[:, kept]
+    return Rows(means.index[run], values, (means.counts / kept.sum(axis=1))[run])
 
 
 class Normal(Family):
@@ -41,6 +57,17 @@ class Normal(Family):
     def stabilised(self) -> tuple[Array, Array]:
         return self.mean, self.sd
 
+    def pooled(self, replicates: Array) -> Self | None:
+        known = (self.sd == self.sd[0]).all()  # otherwise their scatter is informative too
+        return self.of(self.mean, self.sd / np.sqrt(replicates)) if known else None
+
+    @classmethod
+    def condensed(cls, index: np.ndarray, y: np.ndarray) -> Rows:
+        """Values one sd to each side of the mean have the replicates' sufficient statistics."""
+        means = run_means(index, y)
+        sd = run_means(index, (y - means.values.repeat(means.counts, axis=1)) ** 2).values ** 0.5
+        return _two_points(means, means.values - sd, means.values + sd)
+
     def statistics(self, y: Array, centre: Self) -> list[Array]:
         scaled = (y - centre.mean) / centre.sd
         return [scaled, scaled**2]
@@ -72,7 +99,12 @@ class LogNormal(Normal):
         return super().log_prob(log_y) - log_y
 
     def score(self, y: np.ndarray) -> Self:
-        return super().score(np.log(y))
+        return super().score(library(y).log(y))
+
+    @classmethod
+    def condensed(cls, index: np.ndarray, y: np.ndarray) -> Rows:
+        logs = super().condensed(index, np.log(y))
+        return logs._replace(values=np.exp(logs.values))
 
     def statistics(self, y: Array, centre: Self) -> list[Array]:
         return super().statistics(library(y).log(y), centre)
@@ -113,10 +145,11 @@ class StudentT(Family):
         of_df = digamma((df + 1) / 2) - digamma(df / 2) - np.log1p(scaled**2 / df) + spread / df
         return self.of(of_df / 2, by_mean / self.scale, spread / self.scale)
 
-    def reliance(self, y: np.ndarray) -> Array:
+    def outlier_weight(self, y: np.ndarray) -> Array:
         return np.minimum(1, (self.df + 3) / (self.df + ((y - self.mean) / self.scale) ** 2))
 
     def whiten(self, slope: Self) -> dict[str, Array]:
+        """From the information matrix of Lange, Little and Taylor (1989)."""
         xp, df = library(*self.arrays), self.df
         of_scale, shared = 2 * df / (df + 3), -2 / ((df + 1) * (df + 3))
         of_df = (xp.polygamma(1, df / 2) - xp.polygamma(1, (df + 1) / 2)) / 4
@@ -169,6 +202,14 @@ class Gamma(Family):
 
     def stabilised(self) -> tuple[Array, Array]:
         return library(*self.arrays).log(self.shape / self.rate), self.shape**-0.5
+
+    @classmethod
+    def condensed(cls, index: np.ndarray, y: np.ndarray) -> Rows:
+        """Two values with the replicates' arithmetic mean m and geometric mean g."""
+        means, log_g = run_means(index, y), run_means(index, np.log(y)).values
+        shortfall = -np.expm1(2 * (log_g - np.log(means.values))) * (means.counts > 1)
+        high = means.values * (1 + np.sqrt(shortfall.clip(min=0)))  # m + sqrt(m^2 - g^2)
+        return _two_points(means, np.exp(2 * log_g - np.log(high)).clip(min=1e-300), high)
 
     def statistics(self, y: Array, centre: Self) -> list[Array]:
         scaled = y * centre.rate / centre.shape

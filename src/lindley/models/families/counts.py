@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import betainc, digamma, expit, ndtri, pdtr
+from scipy.special import betainc, expit, ndtri, pdtr
 
 from lindley.errors import InputError
 from lindley.models.families.base import Family, Rule, positive, scipy_stats
 from lindley.numerics.arrays import Array, library
 
 _TINY = 1e-100  # stands for a probability or a rate of zero, whose logarithm has no gradient
+_LARGEST_LOGIT = 600.0  # its exponential, and the root of its information, stay in range
+_STEPPED_VARIANCE = 1e5  # beyond this, a Cornish-Fisher quantile is right to within one count
+_HUGE_COUNT = 1e9  # beyond this, y log(rate) and log(y!) cancel too many digits
 
 
 def _floored(values: Array) -> Array:
@@ -34,7 +37,7 @@ def _count(
     skew = third / np.maximum(variance, 1) * (z * z - 1) / 6
     counts = np.maximum(np.round(mean + np.sqrt(variance) * z + skew), 0)
     for step in (-1, 1):
-        rows = np.flatnonzero(variance < 1e5)
+        rows = np.flatnonzero(variance < _STEPPED_VARIANCE)
         while len(rows):
             probe = counts[rows] + min(step, 0)
             mass = cdf(probe, *(field[rows] for field in fields))
@@ -61,7 +64,11 @@ class Binomial(Family):
         xp = library(p, logit)
         if logit is None:
             logit = xp.log(_floored(p)) - xp.log(_floored(1 - p))
-        self.trials, self.logit = trials, xp.clip(logit, -600.0, 600.0)
+        self.trials, self.logit = trials, xp.clip(logit, -_LARGEST_LOGIT, _LARGEST_LOGIT)
+
+    @property
+    def greatest(self) -> Array:  # type: ignore[override]
+        return self.trials
 
     def rules(self) -> Iterator[Rule]:
         whole = np.isfinite(self.trials) & (self.trials >= 0) & (self.trials % 1 == 0)
@@ -84,7 +91,7 @@ class Binomial(Family):
         return ways + y * self.logit - self.trials * xp.logaddexp(0.0, self.logit)
 
     def score(self, y: np.ndarray) -> Self:
-        return self.of(0.0, y - self.trials * expit(self.logit))
+        return self.of(0.0, y - self.trials * self.prediction())
 
     def whiten(self, slope: Self) -> dict[str, Array]:
         xp = library(*self.arrays)
@@ -95,14 +102,21 @@ class Binomial(Family):
         return library(self.logit).expit(self.logit)
 
     def stabilised(self) -> tuple[Array, Array]:
+        """The arcsine transformation: arcsin(sqrt(p)) = arctan(exp(logit / 2))."""
         xp = library(*self.arrays)
         angle = xp.arctan(xp.exp(xp.clip(self.logit, -60, 60) / 2))
         return 2 * xp.sqrt(self.trials) * angle, xp.ones_like(angle)
 
+    def pooled(self, replicates: Array) -> Any:
+        known = (self.trials == self.trials[0]).all()
+        return Binomial.of(self.trials * replicates, self.logit) if known else None
+
     def statistics(self, y: Array, centre: Self) -> list[Array]:
         return [y - centre.trials * library(centre.logit).expit(centre.logit)]
 
-    def naturals(self, centre: Self) -> tuple[list[Array], Array]:
+    def naturals(self, centre: Self) -> tuple[list[Array], Array] | None:
+        if np.any(self.trials != centre.trials):  # the support then depends on the parameters
+            return None
         xp, eta = library(*self.arrays), self.logit - centre.logit
         growth = xp.logaddexp(0.0, self.logit) - xp.logaddexp(0.0, centre.logit)
         return [eta], self.trials * (xp.expit(centre.logit) * eta - growth)
@@ -115,7 +129,7 @@ class Bernoulli(Binomial):
         super().__init__(1.0, p, logit=logit)
 
     def log_prob(self, y: Array) -> Array:
-        return -library(y, self.logit).logaddexp(0.0, (1 - 2 * y) * self.logit)
+        return y * self.logit - library(self.logit).logaddexp(0.0, self.logit)
 
 
 class Poisson(Family):
@@ -136,7 +150,11 @@ class Poisson(Family):
 
     def log_prob(self, y: Array) -> Array:
         xp = library(y, self.rate)
-        return y * xp.log(self.rate) - self.rate - xp.gammaln(y + 1)
+        plain = y * xp.log(self.rate) - self.rate - xp.gammaln(y + 1)
+        if isinstance(plain, np.ndarray) and np.any(huge := y > _HUGE_COUNT):
+            eta = np.log(self.rate / y)  # the saddle-point form (Loader 2000)
+            return np.where(huge, y * (eta - np.expm1(eta)) - np.log(2 * np.pi * y) / 2, plain)
+        return plain
 
     def score(self, y: np.ndarray) -> Self:
         return self.of(y / self.rate - 1)
@@ -149,6 +167,9 @@ class Poisson(Family):
 
     def stabilised(self) -> tuple[Array, Array]:
         return 2 * self.rate**0.5, library(self.rate).ones_like(self.rate)
+
+    def pooled(self, replicates: Array) -> Self:
+        return self.of(self.rate * replicates)
 
     def statistics(self, y: Array, centre: Self) -> list[Array]:
         return [y - centre.rate]
@@ -174,15 +195,18 @@ class NegativeBinomial(Family):
     def frozen(self) -> Any:
         return scipy_stats().nbinom(self.size, self.size / (self.size + self.mean))
 
+    def quantile(self, uniforms: np.ndarray) -> np.ndarray:
+        return self.frozen().ppf(uniforms)
+
     def log_prob(self, y: Array) -> Array:
         xp, size = library(y, *self.arrays), self.size
         ways = xp.gammaln(y + size) - xp.gammaln(size) - xp.gammaln(y + 1)
         return ways - y * xp.log1p(size / self.mean) - size * xp.log1p(self.mean / size)
 
     def score(self, y: np.ndarray) -> Self:
-        mean, size = self.mean, self.size
+        xp, mean, size = library(*self.arrays), self.mean, self.size
         excess = (y - mean) / (size + mean)
-        of_size = digamma(y + size) - digamma(size) - np.log1p(mean / size) - excess
+        of_size = xp.digamma(y + size) - xp.digamma(size) - xp.log1p(mean / size) - excess
         return self.of(excess * size / mean, of_size)
 
     def whiten(self, slope: Self) -> dict[str, Array]:

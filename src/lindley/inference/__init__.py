@@ -1,0 +1,1 @@
+"""Posteriors, of observed and of simulated data alike: likelihood, modes and samplers."""

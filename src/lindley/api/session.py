@@ -14,6 +14,8 @@ from lindley.study.file import load
 from lindley.study.study import Study
 from lindley.workers import Workers, spread_over
 
+OVERRIDES = ("criterion", "targets", "local")
+
 
 class Options(TypedDict, total=False):
     seed: int
@@ -53,7 +55,7 @@ def working_on(
 ) -> Iterator[tuple[Study, Settings]]:
     """The same, for a verb that takes a study and `StudyOptions`."""
     _check_names(options, StudyOptions.__annotations__)
-    asked = {name: options.pop(name, None) for name in ("criterion", "targets", "local")}
+    asked = {name: options.pop(name, None) for name in OVERRIDES}
     with working(**options) as settings:
         yield posed(study, runs=runs, **asked), settings
 

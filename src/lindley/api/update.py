@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 
 from lindley.api.design import design
 from lindley.api.reporting import write_report
-from lindley.api.session import posed, working
+from lindley.api.session import OVERRIDES, posed, working, working_on
 from lindley.control import Progress
 from lindley.errors import OutOfTime
 from lindley.files.sheets import Source
@@ -54,9 +54,9 @@ def update(
 
 def next(study: Study | str | Path, data: Source, runs: int | None = None, **options: Any) -> Next:
     """Update on `data`, then design under the posterior. The other arguments are `design`'s."""
-    asked = {name: options.pop(name, None) for name in ("criterion", "targets", "local")}
-    with working(time_limit=options.pop("time_limit", None)):  # one limit for both steps
-        study = posed(study, runs=runs, **asked)
+    # One time limit covers both steps.
+    first = {name: options.pop(name, None) for name in (*OVERRIDES, "time_limit")}
+    with working_on(study, runs, **first) as (study, _):
         study = study if study.runs or study.budget else study.asking(runs=1)
         shared = {name: options[name] for name in options.keys() & {"seed", "progress", "workers"}}
         posterior = update(study, data, **shared)

@@ -1,7 +1,7 @@
 """Tables whose headings are not known beforehand: a block of numbers, perhaps with labels."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,28 +11,34 @@ from lindley.files.cells import is_missing, is_number
 from lindley.files.sheets import Sheet, Source, load_sheet
 
 
-def load_block(source: Source, names: Collection[str] = ()) -> tuple[Sheet, bool]:
-    """The table, and whether its first row is certainly not a header.
+def load_block(
+    source: Source, has_header: Callable[[Sheet], bool], names: Collection[str] = ()
+) -> Sheet:
+    """`has_header` judges a file's first row, which it sees as both the header and data.
 
-    A file's first row is left among the data, for the caller to judge. In memory there is no such
-    doubt: an array has blank headings, and a data frame's index becomes a column unless it only
-    counts the rows.
+    In memory there is no such doubt: an array has blank headings, and a data frame's index becomes
+    a column unless it only counts the rows.
     """
     if isinstance(source, str | os.PathLike):
-        return load_sheet(source, names, header_is_data=True), False
+        sheet = load_sheet(source, names, header_is_data=True)
+        if not has_header(sheet):
+            return replace(sheet, header=[""] * len(sheet.header))
+        if len(sheet.rows) < 2:
+            raise InputError(f"{sheet.label} has no rows under its header. Add at least one.")
+        return replace(sheet, columns=[cells[1:] for cells in sheet.columns], rows=sheet.rows[1:])
     if hasattr(source, "reset_index") and getattr(source, "ndim", 0) == 2:
         if source.index.dtype.kind not in "iu" or any(source.index.names):
             source = source.reset_index(allow_duplicates=True)
     elif hasattr(source, "__array__") or (
         isinstance(source, Sequence) and not any(isinstance(row, Mapping) for row in source)
     ):
-        return _from_array(source), True
+        return _from_array(source)
     sheet = load_sheet(source)
     if sheet.header == [str(j) for j in range(len(sheet.header))]:  # pandas' stand-in for none
         sheet = replace(sheet, header=[""] * len(sheet.header))
     if not len(sheet.rows):
         raise InputError("The table is empty. Give it at least one row.")
-    return sheet, True
+    return sheet
 
 
 def _from_array(source: Source) -> Sheet:
@@ -49,15 +55,6 @@ def _from_array(source: Source) -> Sheet:
     return Sheet("the array", [""] * len(columns), columns, np.arange(len(array)) + 1)
 
 
-def behead(sheet: Sheet, is_header: bool) -> Sheet:
-    """Settle what the first row of a file is."""
-    if not is_header:
-        return replace(sheet, header=[""] * len(sheet.header))
-    if len(sheet.rows) < 2:
-        raise InputError(f"{sheet.label} has no rows under its header. Add at least one.")
-    return replace(sheet, columns=[column[1:] for column in sheet.columns], rows=sheet.rows[1:])
-
-
 def is_text(cell: object) -> bool:
     return not is_number(cell) and not is_missing(cell)
 
@@ -66,6 +63,12 @@ def holds_labels(cells: Sequence[object]) -> bool:
     """Whether most cells are text. A stray word among numbers is a mistake, to be reported."""
     sample = [cell for cell in cells[:100] if not is_missing(cell)]
     return 2 * sum(map(is_text, sample)) > len(sample)
+
+
+def has_words_above_numbers(sheet: Sheet) -> bool:
+    """The sign of a header. Words above words may be the first row's label."""
+    pairs = zip(sheet.header, sheet.columns, strict=True)
+    return any(is_text(top) and not holds_labels(cells[1:]) for top, cells in pairs)
 
 
 def is_whole(cells: Sequence[object]) -> bool:

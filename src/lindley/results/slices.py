@@ -81,7 +81,8 @@ def bands(study: Study, design: np.ndarray, j: int, response: int, seed: int) ->
     # Where even a ragged band is beyond the budget, as for a simulator, take the least of both.
     coarse = _MOST_SETTINGS * _FEWEST_DRAWS * model.cost > BAND_SECONDS
     values = settings_of(space, j, _FEWEST_SETTINGS if coarse else _MOST_SETTINGS, design[:, j])
-    count = affordable(BAND_SECONDS, model.cost * _MOST_SETTINGS, _FEWEST_DRAWS, _MOST_DRAWS)
+    most = _FEWEST_DRAWS if coarse else _MOST_DRAWS
+    count = affordable(BAND_SECONDS, model.cost * len(values), _FEWEST_DRAWS, most)
     points = uniforms(count, len(prior.names) + 1, rng)
     theta, noise = prior.values(prior.latent(points[:, :-1])), points[:, -1:]
 

@@ -5,17 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from lindley.errors import InputError
-from lindley.files.arrays import (
-    behead,
-    counts_rows,
-    holds_labels,
-    is_text,
-    is_whole,
-    load_block,
-    row_names,
-)
+from lindley.files.arrays import counts_rows, holds_labels, is_text, is_whole, load_block, row_names
 from lindley.files.names import fold
-from lindley.files.sheets import Source
+from lindley.files.sheets import Sheet, Source
 from lindley.sites.covariance import RESOLUTION, Covariance, cholesky, first_duplicates
 from lindley.sites.network import Name, Network
 
@@ -30,16 +22,16 @@ def read_covariance(source: Source) -> Network:
     return Network(covariance, names, first_duplicates(matrix))
 
 
+def _has_header(sheet: Sheet) -> bool:
+    """The shape tells whether numbers along the top are names."""
+    top, rows = sheet.header, len(sheet.rows)
+    corner = is_text(top[0]) and (rows == len(top) or not holds_labels(sheet.columns[0][1:]))
+    numbered = rows == len(top) + 1 and is_whole(top)
+    return not top[0].strip() or corner or numbered or holds_labels(top[1:])
+
+
 def _read(source: Source) -> tuple[str, np.ndarray, Sequence[Name]]:
-    """The shape tells whether numbers along the top or the side are names."""
-    sheet, settled = load_block(source)
-    if not settled:
-        top, tall = sheet.header, len(sheet.rows) == len(sheet.header) + 1
-        cornered = not top[0].strip() or (
-            is_text(top[0]) and not holds_labels(sheet.columns[0][1:])
-        )
-        cornered |= is_text(top[0]) and len(sheet.rows) == len(top)
-        sheet = behead(sheet, cornered or holds_labels(top[1:]) or (tall and is_whole(top)))
+    sheet = load_block(source, _has_header)
     n, first = len(sheet.rows), sheet.columns[0]
     side = holds_labels(first) or (
         len(sheet.columns) == n + 1 and (is_whole(first) or sheet.texts(0) == sheet.header[1:])

@@ -6,7 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from lindley.errors import InputError
-from lindley.files.arrays import behead, counts_rows, holds_labels, is_text, load_block, row_names
+from lindley.files.arrays import (
+    counts_rows,
+    has_words_above_numbers,
+    holds_labels,
+    load_block,
+    row_names,
+)
 from lindley.files.names import match_headings
 from lindley.files.sheets import Sheet, Source
 from lindley.sites.covariance import first_duplicates
@@ -53,15 +59,13 @@ def locate(network: Network, source: Source) -> Network:
     return replace(network, coordinates={axis: at[rows] for axis, at in coordinates.items()})
 
 
+def _has_header(sheet: Sheet) -> bool:
+    from_pandas = ["", *map(str, range(len(sheet.header) - 1))]
+    return has_words_above_numbers(sheet) or sheet.header == from_pandas
+
+
 def _read(source: Source) -> tuple[Sequence[Name], dict[str, np.ndarray]]:
-    sheet, settled = load_block(source, [h for spellings in _HEADINGS.values() for h in spellings])
-    if not settled:
-        # A header has words above numbers. Words above words may be the first site's name.
-        pairs = zip(sheet.header, sheet.columns, strict=True)
-        headed = any(is_text(top) and not holds_labels(cells[1:]) for top, cells in pairs)
-        sheet = behead(
-            sheet, headed or sheet.header == ["", *map(str, range(len(sheet.header) - 1))]
-        )
+    sheet = load_block(source, _has_header, [h for each in _HEADINGS.values() for h in each])
     if len(sheet.rows) > MAX_SITES:
         raise InputError(
             f"{sheet.label} has {len(sheet.rows):,} sites, over the limit of {MAX_SITES:,}. "

@@ -7,7 +7,13 @@ from scipy.linalg import cho_factor, cho_solve
 
 from lindley.control import Control
 from lindley.errors import InputError
-from lindley.files.arrays import behead, counts_rows, holds_labels, is_text, is_whole, load_block
+from lindley.files.arrays import (
+    counts_rows,
+    has_words_above_numbers,
+    holds_labels,
+    is_whole,
+    load_block,
+)
 from lindley.files.cells import is_missing
 from lindley.files.sheets import Sheet, Source
 from lindley.sites.covariance import RESOLUTION, Covariance, first_duplicates
@@ -37,9 +43,7 @@ _REFERENCES = (
 
 
 def read_readings(source: Source, control: Control) -> Network:
-    sheet, settled = load_block(source)
-    if not settled:
-        sheet = behead(sheet, _has_header(sheet))
+    sheet = load_block(source, _has_header)
     headed = any(sheet.header)
     for heading in filter(_SITE.fullmatch, map(str.strip, sheet.header)):
         raise InputError(
@@ -90,9 +94,7 @@ def read_readings(source: Source, control: Control) -> Network:
 def _has_header(sheet: Sheet) -> bool:
     """Stations are often numbered, so a first row of numbers may be a header too."""
     top = sheet.header
-    if any(is_text(h) and not holds_labels(c[1:]) for h, c in zip(top, sheet.columns, strict=True)):
-        return True
-    if _TIME.fullmatch(top[0].strip()):
+    if has_words_above_numbers(sheet) or _TIME.fullmatch(top[0].strip()):
         return True
     if not is_whole(top[1:]) or len(top) < 2:
         return False
@@ -143,16 +145,12 @@ def _calendar(sheet: Sheet) -> list[int]:
 def _refuse_summaries(sheet: Sheet, times: list[int], data: np.ndarray) -> None:
     """A row of totals would outweigh all the readings."""
     labels = sheet.columns[times[0]] if times else []
-    rows = [i for i, cell in enumerate(labels) if _is_summary(cell)]
+    rows = [i for i, cell in enumerate(labels) if _SUMMARY.fullmatch(str(cell))]
     sums = np.nansum(data[:-1], 0)
     if len(data) > 3 and np.count_nonzero(sums) > 1 and np.allclose(data[-1], sums, 1e-4, 0):
         rows.append(len(data) - 1)
     if rows:
         raise InputError(f"{sheet.where(rows[0])} sums up other rows. Remove it.")
-
-
-def _is_summary(cell: object) -> bool:
-    return isinstance(cell, str) and bool(_SUMMARY.fullmatch(cell))
 
 
 def _refuse_gap_codes(sheet: Sheet, columns: list[int], data: np.ndarray) -> None:

@@ -124,10 +124,10 @@ def _admissible(
 class Conditioning(NamedTuple):
     """What observing some sites, in order, does."""
 
-    pivots: np.ndarray  # (s,) each one's variance, given those before it
+    new_variances: np.ndarray  # (s,) each one's variance, given those before it
     unexplained: np.ndarray  # (s,) the share of all sites' variance that is left after each
-    remaining: np.ndarray  # (n,) each site's variance, given them all
-    rounding: float  # in the log determinant
+    remaining_variances: np.ndarray  # (n,) each site's variance, given them all
+    error: float  # from rounding, in the log determinant
 
 
 def conditioning(covariance: Covariance, order: np.ndarray) -> Conditioning:

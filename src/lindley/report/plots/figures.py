@@ -38,10 +38,8 @@ def precision(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axe
     """Each parameter's posterior width beside its prior width; or what is left, against size."""
     style.require(result, Design, Sizes, Selection)
     if isinstance(result, Selection):
-        ax = style.axes(ax)
-        ax.plot([1, *result.unexplained], color=BLUE, marker="." * (len(result.order) < 60))
-        ax.set(xlabel="sites", ylabel="variance left", ylim=(0, None))
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax = _against_sites(ax, np.append(1, result.unexplained), 0, "variance left")
+        ax.set_ylim(0, None)
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         return ax
     if isinstance(result, Sizes):
@@ -88,25 +86,30 @@ def gain(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axes:
     """The value against the number of runs or sites. A single design is thinned and repeated."""
     style.require(result, Design, Sizes, Selection)
     if isinstance(result, Selection):
-        ax, values = style.axes(ax), result.gain_curve
-        ax.plot(np.arange(len(values)) + 1, values, color=BLUE, marker="." * (len(values) < 60))
-        ax.set(xlabel="sites", ylabel="log determinant")
+        return _against_sites(ax, result.gain_curve, 1, "log determinant")
+    if isinstance(result, Sizes):
+        chosen, label, marked = result.design, "best design found", result.runs
+        found = {len(one.runs): one.estimate for one in result.designs}
     else:
-        if isinstance(result, Sizes):
-            chosen, label, marked = result.design, "best design found", result.runs
-            found = {len(one.runs): one.estimate for one in result.designs}
-        else:
-            chosen, label = result.rounded or result, "thinned or repeated"
-            found, marked = curves_of(result).growth, len(chosen.runs)
-        if not found:
-            raise InputError("This picture needs a design of whole runs that is not singular.")
-        ax = style.axes(ax)
-        values, errors = np.array([(one.value, one.error) for one in found.values()]).T
-        entries = {label: ax.errorbar(list(found), values, 2 * errors, fmt=".-", color=BLUE)[0]}
-        if marked:
-            (entries["this design"],) = ax.plot(marked, chosen.value, "o", color=ORANGE, zorder=3)
-        ax.set(xlabel="runs", ylabel=_value_label(chosen))
-        style.legend(ax, entries)
+        chosen, label = result.rounded or result, "thinned or repeated"
+        found, marked = curves_of(result).growth, len(chosen.runs)
+    if not found:
+        raise InputError("This picture needs a design of whole runs that is not singular.")
+    ax = style.axes(ax)
+    values, errors = np.array([(one.value, one.error) for one in found.values()]).T
+    entries = {label: ax.errorbar(list(found), values, 2 * errors, fmt=".-", color=BLUE)[0]}
+    if marked:
+        (entries["this design"],) = ax.plot(marked, chosen.value, "o", color=ORANGE, zorder=3)
+    ax.set(xlabel="runs", ylabel=_value_label(chosen))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    style.legend(ax, entries)
+    return ax
+
+
+def _against_sites(ax: Axes | None, values: np.ndarray, first: int, label: str) -> Axes:
+    ax, sizes = style.axes(ax), first + np.arange(len(values))
+    ax.plot(sizes, values, color=BLUE, marker="." * (int(sizes[-1]) < 60))
+    ax.set(xlabel="sites", ylabel=label)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return ax
 

@@ -61,6 +61,33 @@ def test_design_calls_once_for_each_draw_and_run():
     assert true > max(ly.evaluate(EXPLICIT, [[x]] * 3).value for x in (0.42, 0.45, 0.48)) - 1e-4
 
 
+@pytest.mark.parametrize(("seconds", "cost"), [(2e-5, 2e-4), (5e-3, 1e-3), (0.5, 2e-2)])
+def test_the_cost_is_that_of_the_quickest_call(seconds, cost, monkeypatch):
+    clocks, delays = np.zeros(2), iter([0, 9, 9, 0, 9])  # as on a busy machine
+    monkeypatch.setattr("lindley.models.blackbox.calls._clocks", clocks.copy)
+
+    def waiting(x, theta):
+        data = decay(x, theta)
+        clocks[0] += seconds + next(delays, 1)
+        return data
+
+    assert ly.Study(X, THETA, waiting).likelihood.cost == cost
+    assert ly.Study(X, THETA, waiting, seconds_per_call=0.3).likelihood.cost == 0.3
+
+
+def test_a_slow_simulator_is_called_less_and_still_scored_rightly():
+    calls = []
+
+    def counted(x, theta):
+        calls.append(x)
+        return decay(x, theta)
+
+    found = ly.evaluate(ly.Study(X, THETA, counted, seconds_per_call=0.5), [[0.2], [0.5]])
+    assert len(calls) < 400
+    true = ly.evaluate(EXPLICIT, [[0.2], [0.5]]).value
+    assert found.value == pytest.approx(true, abs=3 * found.error + 1e-5)
+
+
 @pytest.mark.parametrize("criterion", ["entropy", "squared-error", "large-variance", "A"])
 def test_criteria_agree_with_the_formula(criterion):
     designs = [[0.2], [0.5]], [[1.0], [1.0]]
@@ -75,7 +102,7 @@ def test_a_fisher_score_from_few_draws_is_sharp_and_right():
     priors, runs = {**THETA, "a": "lognormal(0, 0.3)", "b": "uniform(1, 2)"}, [[0], [0.2], [0.9]]
     model = lambda x, theta, a, b: ly.Normal(a * math.exp(-theta * x) + b**2, 0.35)  # noqa: E731
     ours, true = (
-        ly.evaluate(ly.Study(X, priors, one), runs, criterion="D")
+        ly.evaluate(ly.Study(X, priors, one, seconds_per_call=1e-3), runs, criterion="D")
         for one in (model, "normal(a * exp(-theta * x) + b^2, 0.35)")
     )
     assert ours.error < 0.005

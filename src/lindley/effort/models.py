@@ -36,9 +36,12 @@ def ode_cost(solve: float, shared: bool) -> float:
     return 6 * PREDICTION + solve / (_RUNS_PER_SOLVE if shared else 1)
 
 
-# For a call that takes under so many seconds, the cost that is planned for. The rungs are far
-# apart, so that a busy machine seldom changes the plan, and with it the answer for a seed.
-_SIMULATOR_RUNGS = {1e-4: 2e-4, 2e-2: 1e-3, math.inf: 0.2}
+# The cost that is planned for, if a call takes under so many seconds. The rungs are far apart, so
+# that a busy machine seldom changes the plan, and with it the answer for a seed. The first allows
+# for the checking and remembering of each call. The last is low, because whoever has a slow
+# simulator would rather wait for some minutes than have a poor answer.
+_SIMULATOR_RUNGS = {1e-4: 2e-4, 0.1: 1e-3, math.inf: 2e-2}
+_DEAR = 1e-2  # from here, a fit's calls take most of the time
 
 
 def simulator_cost(measured: float, stated: float | None) -> float:
@@ -48,14 +51,23 @@ def simulator_cost(measured: float, stated: float | None) -> float:
 
 
 class FitEffort(NamedTuple):
-    """Numbers of draws, each of which costs one value of the model at each run."""
+    """Numbers of draws for an emulator, each of which costs one value of the model at each run."""
 
     fewest: int  # for the first fit; they are doubled until it is close enough
     most: int
     checks: int = 0  # in all, on which it must hold, lest a feature fall between the fit's draws
 
 
-SEARCH_FIT = FitEffort(32, 256)  # unchecked, since the design is scored on another fit
 CONTROL_FIT = FitEffort(32, 128)  # a poor control variate adds noise, but no bias
 POSTERIOR_FIT = FitEffort(128, 1024)  # checked afterwards, at draws from the posterior
-SCORE_FIT = FitEffort(128, 1024, checks=1024)
+
+
+def search_fit(cost: float) -> FitEffort:
+    return FitEffort(16 if cost >= _DEAR else 32, 256)
+
+
+def score_fit(cost: float, thorough: bool) -> FitEffort:
+    """n checks miss a feature on 3 / n of the prior one time in twenty."""
+    if thorough:
+        return FitEffort(128, 1024, checks=1024)
+    return FitEffort(32, 1024, checks=256) if cost >= _DEAR else FitEffort(128, 1024, checks=512)

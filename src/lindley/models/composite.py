@@ -48,6 +48,10 @@ class CompositeModel(Model):
         return len(self.unknown), *(own.tobytes() for own in self.columns)
 
     @property
+    def seconds(self) -> float:
+        return sum(part.seconds for part in self.parts)
+
+    @property
     def has_steps(self) -> bool:
         return any(part.has_steps for part in self.parts)
 

@@ -56,6 +56,7 @@ class Model(Pytree):
 
     @property
     def seconds(self) -> float:
+        """The cost by the clock, if that is known. It may only cap work, lest answers vary."""
         return self.cost
 
     @property

@@ -68,9 +68,6 @@ def in_chunks(
 ) -> Any:
     """A function of rows, on `size` at a time, with its outputs joined along `axis` in NumPy."""
 
-    def on(chunk: np.ndarray) -> Any:
-        return to_numpy(function(padded(chunk, size) if pad else chunk))
-
     def join(*arrays: np.ndarray) -> np.ndarray:
         first = arrays[0]
         if axis == 0 and len(first) > 1 and not any(array.strides[0] for array in arrays):
@@ -78,7 +75,12 @@ def in_chunks(
         whole = np.concatenate(arrays, axis) if len(arrays) > 1 else first
         return whole[(slice(None),) * axis + (slice(len(rows)),)]
 
-    return jax.tree.map(join, *(on(rows[i : i + size]) for i in range(0, len(rows) or 1, size)))
+    parts = []
+    for start in range(0, len(rows) or 1, size):
+        chunk = rows[start : start + size]
+        leaves, structure = jax.tree.flatten(function(padded(chunk, size) if pad else chunk))
+        parts.append([np.asarray(leaf) for leaf in leaves])
+    return jax.tree.unflatten(structure, map(join, *parts))
 
 
 def in_tiles(

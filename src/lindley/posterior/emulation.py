@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from lindley.effort.models import POSTERIOR_FIT
+from lindley.effort.models import POSTERIOR_FIT, WORTH_EMULATING
 from lindley.errors import NoAnswer
-from lindley.models.blackbox.emulator import Demand
+from lindley.models.blackbox.emulator import MISFIT, Demand
 from lindley.posterior.belief import Stratum
 from lindley.posterior.data import Likelihood
 from lindley.posterior.sampling import Sample, sample_posterior
@@ -16,20 +16,19 @@ from lindley.priors.gaussians import effective_count
 from lindley.settings import Settings
 from lindley.study.history import History
 
-_MISFITS = (0.03, 2.0)  # the second needs every draw to be weighed afresh
+_MISFITS = (MISFIT, 2.0)  # the second needs every draw to be weighed afresh
 _CHECKED, _WEIGHED = 32, 2048  # draws
-_CLOSE = 0.03  # in log likelihood
+_CLOSE = 0.03  # in log likelihood: the weights would change by a few percent
+_LEAST_EFFECTIVE = 0.4  # share of the draws, below which importance weights are not trusted
 
 
 def posterior_of(history: History, settings: Settings) -> Sample:
     study = history.origin
-    if not (study.likelihood.costly and len(history.made)):
+    if study.likelihood.cost <= WORTH_EMULATING or not len(history.made):
         return sample_posterior(history, settings)
-    runs, counts = np.unique(history.made, axis=0, return_counts=True)
-    for allowed in _MISFITS:
-        fitted = study.emulated(
-            Demand(runs, counts, allowed, POSTERIOR_FIT), settings.rng("emulator")
-        )
+    for misfit in _MISFITS:
+        demand = Demand.at(history.made, misfit, POSTERIOR_FIT)
+        fitted = study.emulated(demand, settings.rng("emulator"))
         if fitted.likelihood.misfit is None:
             continue
         true, rough = (
@@ -49,7 +48,7 @@ def posterior_of(history: History, settings: Settings) -> Sample:
 def _corrected(
     stratum: Stratum, true: Likelihood, rough: Likelihood, rng: np.random.Generator
 ) -> Stratum | None:
-    """None where the data have led to parameters at which the fit is poor."""
+    """With importance weights L(model) / L(fit), if they matter. None if they are too uneven."""
     now = stratum.particles
     for count in (_CHECKED, _WEIGHED):
         chosen = resample(now.weights, count, rng)
@@ -57,7 +56,7 @@ def _corrected(
         logs = np.nan_to_num(true(theta) - rough(theta), nan=-np.inf, neginf=-np.inf)
         if np.sqrt(np.mean(logs**2)) < _CLOSE:
             return stratum
-        if not effective_count(softmax(logs)) > 0.4 * count:
+        if not effective_count(softmax(logs)) > _LEAST_EFFECTIVE * count:
             return None
     densities = now.densities[chosen] + logs[:, None] * [1, 0]
     evidence = now.log_evidence + logsumexp(logs) - np.log(count)

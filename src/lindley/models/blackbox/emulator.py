@@ -25,6 +25,7 @@ from lindley.priors.prior import Prior
 from lindley.priors.rules import uniforms
 from lindley.space.space import row_keys
 
+MISFIT = 0.03  # for scores and posteriors: it then moves a gain by about 0.001 nats
 _HIGHEST_DEGREE = 48
 _LEEWAY = 3  # a polynomial errs more beyond the draws that it was fitted to
 _FAIR_TRIAL = 128  # draws: on no more than these, a fit's slow progress proves nothing
@@ -41,10 +42,20 @@ class Demand:
     misfit: float
     draws: FitEffort
 
+    @classmethod
+    def at(cls, runs: np.ndarray, misfit: float, draws: FitEffort) -> "Demand":
+        distinct, counts = np.unique(runs, axis=0, return_counts=True)
+        return cls(distinct, counts, misfit, draws)
+
+
+def calls_simulator(model: Model) -> bool:
+    """As opposed to a solver, or a polynomial that already stands in for one."""
+    return not model.differentiable and model.cost > WORTH_EMULATING
+
 
 @dataclass(frozen=True)
 class LeastSquares:
-    """Weighted least squares on some draws, in Chebyshev polynomials up to a total degree."""
+    """Polynomial chaos by weighted regression, in Chebyshev polynomials up to a total degree."""
 
     theta: np.ndarray
     weights: np.ndarray
@@ -73,7 +84,7 @@ class LeastSquares:
     def _solver(self) -> tuple[np.ndarray, np.ndarray]:
         """The map from values to coefficients, and that to errors when each draw is left out.
 
-        Those are the PRESS residuals e_i / (1 - h_ii), where h is the hat matrix (Allen 1974).
+        Those are the PRESS residuals e_i / (1 - h_ii), where h is the hat matrix.
         """
         roots, terms = np.sqrt(self.weights), self.terms(self.theta)
         inverse = np.linalg.pinv(roots[:, None] * terms, rcond=1e-11) * roots

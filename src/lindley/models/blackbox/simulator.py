@@ -116,6 +116,10 @@ class Simulator(BlackBox):
         """All there are, so that the calls can be shared among workers."""
         return 2**30
 
+    @property
+    def seconds(self) -> float:
+        return self.calls.seconds
+
     def explain(self, theta: np.ndarray, run: np.ndarray) -> None:
         self.calls.caller.responses(np.append(theta, run))
 

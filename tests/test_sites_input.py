@@ -156,3 +156,9 @@ def test_the_command_refuses_with_one_line(file):
     done = command("--covariance", file("1,0.5\n0.4,1"), "--size", 1)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert "not symmetric" in done.stderr
+
+
+def test_a_row_of_totals_is_not_a_site(tmp_path):
+    (path := tmp_path / "sites.csv").write_text("site,x,y\nnorth,0,1\nsouth,2,3\nTotal,2,4\n")
+    with pytest.raises(ly.InputError, match="row 4 seems to sum up"):
+        ly.select(size=2, sites=path, kernel=ly.Kernel(length_scale=2))

@@ -12,8 +12,9 @@ _DECIMAL = re.compile(r"[+-]?\d*([.,])\d+([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([.,\s'\u2019])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
 # A lone sign and a signed number are harmless, and they are common names for levels.
 _FORMULA = r"'*(?:[=@\t\r]|[+-](?![\d.]*\Z))"
-
-
+_SUMMARY = re.compile(
+    r"(?i)\W*(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\W*"
+)
 UNSAVED = "=(formula)"  # stands for a workbook's formula whose value was not saved
 _LIMIT = re.compile(r"(?i)[<>\u2264\u2265].*|b[lq][lq]|[bl]lo[dq]|n\.?d\.?")
 
@@ -58,6 +59,11 @@ def to_number(cell: Any, decimal_comma: bool) -> float:
 def is_limit(text: str) -> bool:
     """Such as <0.1 or BLQ."""
     return bool(_LIMIT.fullmatch(text.strip()))
+
+
+def is_summary(cell: Any) -> bool:
+    """Such as Total, which labels a row that a spreadsheet adds under a table."""
+    return bool(_SUMMARY.fullmatch(str(cell)))
 
 
 def _why_no_number(text: str) -> str:

@@ -13,6 +13,7 @@ from lindley.files.arrays import (
     load_block,
     row_names,
 )
+from lindley.files.cells import is_summary
 from lindley.files.names import match_headings
 from lindley.files.sheets import Sheet, Source
 from lindley.sites.covariance import first_duplicates
@@ -72,6 +73,8 @@ def _read(source: Source) -> tuple[Sequence[Name], dict[str, np.ndarray]]:
             "Use a coarser grid."
         )
     label, axes = _columns(sheet)
+    if label is not None and is_summary(sheet.columns[label][-1]):
+        raise InputError(f"{sheet.where(-1)} seems to sum up the others. Remove or rename it.")
     coordinates = {axis: sheet.numbers(j) for axis, j in axes.items()}
     for axis, values in coordinates.items():
         limit = {"lon": 360, "lat": 90}.get(axis, 1e100)

@@ -14,7 +14,7 @@ from lindley.files.arrays import (
     is_whole,
     load_block,
 )
-from lindley.files.cells import is_missing
+from lindley.files.cells import is_missing, is_summary
 from lindley.files.sheets import Sheet, Source
 from lindley.sites.covariance import RESOLUTION, Covariance, first_duplicates
 from lindley.sites.network import Name, Network, listed
@@ -28,9 +28,6 @@ _TIME = re.compile(
     r"|sample|run|datum|fecha|unnamed: 0)([\s_]*(\(.*\)|\[.*\]|utc|gmt|local))?"
 )
 _SITE = re.compile(r"(?i)(site|station|sensor)[\s_]*(id|name|code|no|number)?")
-_SUMMARY = re.compile(
-    r"(?i)\W*(grand |sub)?(totals?|sum|mean|average|avg|median|min|max|sd|std|stdev|count)\W*"
-)
 _GAP_CODES = [-99, -99.9, -99.99, -999, -999.9, -999.99, -9999, -99999, -32768, 999, 9999, 99999]
 _MIN_SHRINKAGE = 1e-6  # keeps the estimate invertible
 _CONVERGED = 1e-4  # the change in any correlation: far below its sampling error
@@ -145,7 +142,7 @@ def _calendar(sheet: Sheet) -> list[int]:
 def _refuse_summaries(sheet: Sheet, times: list[int], data: np.ndarray) -> None:
     """A row of totals would outweigh all the readings."""
     labels = sheet.columns[times[0]] if times else []
-    rows = [i for i, cell in enumerate(labels) if _SUMMARY.fullmatch(str(cell))]
+    rows = [i for i, cell in enumerate(labels) if is_summary(cell)]
     sums = np.nansum(data[:-1], 0)
     if len(data) > 3 and np.count_nonzero(sums) > 1 and np.allclose(data[-1], sums, 1e-4, 0):
         rows.append(len(data) - 1)

@@ -4,6 +4,7 @@ import math
 import tracemalloc
 from dataclasses import replace
 
+import jax
 import known_gains
 import numpy as np
 import pytest
@@ -16,6 +17,8 @@ import lindley as ly
 from lindley.api.session import working
 from lindley.criteria.shannon import objectives
 from lindley.criteria.shannon.criterion import Shannon
+from lindley.criteria.shannon.enumerated import enumerated_objective
+from lindley.estimators.estimands import SquaredError
 from lindley.estimators.pool import Pool
 from lindley.estimators.simulation import Simulation
 
@@ -212,3 +215,45 @@ def test_precise_data_are_spent_on_resolving_a_sign():
     study = ly.Study(UNIT, dict.fromkeys("ab", STANDARD), response)
     ends = ly.evaluate(study, [[0], [0], [0], [1], [1], [1]])
     assert ly.design(study, 6).value > ends.value + 0.5
+
+
+@pytest.mark.parametrize("response", ["normal(a * x, 0.1 + a^2)", "student_t(4, a * x, 0.3)"])
+def test_a_compiled_pool_weighs_as_numpy_does(response, monkeypatch):
+    study, found = ly.Study(UNIT, {"a": STANDARD}, response), []
+    with working() as options:
+        simulation = Simulation(study, np.array([[0.5], [1], [1]]), options)
+        estimand, batch = SquaredError(simulation, simulation.targets), simulation.batch(0, 300)
+        for compiled in (False, True):
+            monkeypatch.setattr(Pool, "compiled", compiled)
+            found.append(np.column_stack(Pool(simulation, 2048, estimand).weigh(batch)))
+    assert found[0] == pytest.approx(found[1], abs=1e-4)
+
+
+@pytest.mark.parametrize("response", ["normal(a * x, 0.5 + x * a / 4)", "poisson(a * x^2)"])
+def test_the_gradient_of_a_sum_over_outcomes(response):
+    study = ly.Study(UNIT, {"a": "uniform(1, 2)"}, response, existing={"x": [0.6]})
+    runs, step = np.array([[0.3], [0.8]]), np.array([[1e-5], [-3e-5]])
+    with working() as options:
+        objective = enumerated_objective(Shannon(study, options), runs, 2)
+        value, slope = objective.score(runs)
+        change = objective.score(runs + step)[0] - objective.score(runs - step)[0]
+        assert objective.scores(runs, 0, runs)[0] == pytest.approx(value)
+    assert change == pytest.approx(2 * (slope * step).sum(), rel=1e-3)
+    assert value == pytest.approx(ly.evaluate(study, runs).value, abs=1e-4)
+
+
+def test_another_noise_prior_or_number_of_runs_compiles_nothing():
+    compilations = []
+
+    def count(event, seconds, **_):
+        compilations.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
+
+    def design(sd, high, runs):
+        priors, response = {"rate": ly.Uniform(0.5, high)}, f"normal(exp(-rate * x), {sd})"
+        str(ly.design(ly.Study({"x": ly.Range(0, 2)}, priors, response), runs))
+
+    jax.monitoring.register_event_duration_secs_listener(count)
+    design(0.35, 5, 3)
+    first = len(compilations)
+    design(0.4, 4, 4)
+    assert len(compilations) == first > 0

@@ -16,15 +16,22 @@ _RIDGE = 1e-4  # of the prior's variance: a few atoms cannot show a narrower pos
 
 
 class AtomPosteriors:
-    """From log(weight * likelihood), (..., atoms). Masses may be held in a cheaper `dtype`."""
+    """From log(weight * likelihood), (..., atoms).
 
-    def __init__(self, log_joint: Array, dtype: type | None = None) -> None:
-        self.xp, top = library(log_joint), log_joint.max(axis=-1, keepdims=True)
+    Logs that are `relative` to the truth's need neither a shift nor double precision: an atom is
+    e^80 times likelier than the truth with a chance of e^-80.
+    """
+
+    def __init__(self, log_joint: Array, relative: bool = False) -> None:
+        self.xp = xp = library(log_joint)
+        top = (log_joint[..., :32] if relative else log_joint).max(axis=-1)
         top = jax.lax.stop_gradient(top) if isinstance(top, jax.Array) else top
-        self.logs = (log_joint - top).astype(dtype or log_joint.dtype)
-        self.masses = self.xp.exp(self.logs)
-        self.total = self.masses @ self.xp.ones(self.logs.shape[-1], self.logs.dtype)
-        self.log_evidence = top[..., 0] + self.xp.log(self.total.astype(float))
+        self.logs = log_joint.astype(np.float32) if relative else log_joint - top[..., None]
+        self.masses = xp.exp(self.logs)
+        total = self.masses @ xp.ones(log_joint.shape[-1], self.logs.dtype)
+        log_total, self.total = xp.log(total.astype(float)), xp.where(total > 0, total, 1)
+        # Any one term stands in for a sum that underflows.
+        self.log_evidence = xp.maximum(log_total, top) if relative else top + log_total
 
     def mean(self, features: Array) -> Array:
         """(..., r), of features (atoms, r)."""

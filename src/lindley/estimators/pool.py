@@ -1,7 +1,6 @@
 """Nested Monte Carlo: posteriors as weights on one pool of draws, which all the data sets share."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -15,7 +14,7 @@ from lindley.estimators.estimands import Estimand
 from lindley.estimators.nested import AtomPosteriors
 from lindley.estimators.simulation import Batch, Simulation
 from lindley.inference.pairs import Left, Pairs, Right, log_joint
-from lindley.numerics.arrays import Array, padded
+from lindley.numerics.arrays import Array, in_chunks, padded
 from lindley.priors.rules import gauss_atoms, uniforms
 
 _WIDER = math.sqrt(2)  # the best spread for draws that must serve every sharp posterior
@@ -24,7 +23,7 @@ TYPICAL_SETS = 2048  # by which the costs of samplers are compared
 
 def _summarise(left: Left, right: Right, features: Array) -> tuple[Array, Array]:
     """The log evidence of each data set, and its posterior means or else its weights."""
-    posteriors = AtomPosteriors(log_joint(left, right), np.float32)
+    posteriors = AtomPosteriors(log_joint(left, right), relative=True)
     if features is None:
         return posteriors.log_evidence, posteriors.masses / posteriors.total[:, None]
     return posteriors.log_evidence, posteriors.mean(features)
@@ -61,7 +60,7 @@ class Pool:
     @property
     def compiled(self) -> bool:
         """On an accelerator, always. On a processor, once the work outweighs compiling."""
-        return jax.default_backend() != "cpu" or TYPICAL_SETS * self.cost > COMPILATION
+        return jax.default_backend() != "cpu" or TYPICAL_SETS * self.cost > COMPILATION / 2
 
     def log_weights(self, z: np.ndarray) -> np.ndarray:
         """Prior over proposal, up to a constant."""
@@ -90,29 +89,26 @@ class Pool:
         pairs = Pairs(observation, logs[order] - total, simulation.predictor.counts)
         return z[order], quantities[order], total, pairs
 
-    def _tiles(self, batch: Batch, compiled: bool) -> Iterator[tuple[np.ndarray, Left, Right]]:
-        """Some data sets at a time, so that memory does not grow with the pairs."""
-        left, right = self.draws[3].sides(batch.data, batch.observation)
-        numbers = len(right.naturals) * (1 if compiled else max(left.data.width, 1))
-        height = max(pairs_at_once(compiled) // numbers, 1 if left.data.width else 8)
-        right = jax.device_put(right) if compiled else right
-        for start in range(0, len(batch), height):
-            rows = np.arange(start, min(start + height, len(batch)))
-            index = padded(rows, height) if compiled else rows
-            yield rows, Left(left.statistics[index], left.data[index]), right
-
     def weigh(self, batch: Batch) -> Weighed:
-        (_, quantities, total, _), estimand = self.draws, self.estimand
-        features, truth = estimand.features(quantities), estimand.quantities(batch.theta)
-        compiled, evidence, means = self.compiled and features is not None, [], []
-        features = jax.device_put(features) if compiled else features
-        for rows, left, right in self._tiles(batch, compiled):
-            found = (_compiled if compiled else _summarise)(left, right, features)
-            logs, summary = (np.asarray(array)[: len(rows)] for array in found)
-            evidence.append(logs)
-            means.append(estimand.from_shared(summary, quantities, truth[rows]))
+        """A tile of pairs at a time, so that memory does not grow with their number."""
+        (_, quantities, total, pairs), estimand = self.draws, self.estimand
+        left, right = pairs.sides(batch.data, batch.observation)
+        truth, evidence, means = estimand.quantities(batch.theta), np.full(len(batch), -np.inf), 0.0
+        compiled = self.compiled and estimand.features(truth) is not None
+        summarise, place = (_compiled, jax.device_put) if compiled else (_summarise, lambda a: a)
+        width = min(len(quantities), 2 ** (pairs_at_once(compiled).bit_length() // 2 + 1))
+        height = max(pairs_at_once(compiled) // width // max(left.data.width, 1), 1)
+        tiles = np.split(np.arange(len(batch)), range(height, len(batch), height))
+        lefts = place([left[padded(rows, height) if compiled else rows] for rows in tiles])
+        for columns in (slice(j, j + width) for j in range(0, len(quantities), width)):
+            some = place((right[columns], estimand.features(quantities[columns])))
+            found = zip(*(summarise(own, *some) for own in lefts), strict=True)
+            logs, new = (np.concatenate(parts)[: len(batch)] for parts in found)
+            new = estimand.from_shared(new, quantities[columns], truth)
+            evidence = np.logaddexp(evidence, logs)
+            means = means + np.exp(logs - evidence)[:, None] * (new - means)
         own = self.log_weights(batch.z) - total if self.count else np.full(len(batch), -np.inf)
-        return Weighed.of(np.concatenate(evidence), own, np.exp(own), np.vstack(means), truth)
+        return Weighed.of(evidence, own, np.exp(own), means, truth)
 
     def likeliest(self, batch: Batch, groups: int) -> np.ndarray:
         """(sets, groups, p): the likeliest draw of each group.
@@ -120,7 +116,9 @@ class Pool:
         Discrete values stay together, and if there are groups enough, the rarest has its own.
         """
         z, discrete = self.draws[0], self.simulation.coordinates.discrete
-        logs = np.vstack([log_joint(left, right) for _, left, right in self._tiles(batch, False)])
+        left, right = self.draws[3].sides(batch.data, batch.observation)
+        height = max(pairs_at_once(compiled=False) // self.count // max(left.data.width, 1), 8)
+        logs = in_chunks(lambda i: log_joint(left[i], right), np.arange(len(batch)), height)
         cells = np.unique(z[:, discrete], return_inverse=True, axis=0)[1].ravel()
         if (count := cells.max() + 1) > groups:
             parts = np.split(np.argsort(cells, kind="stable"), groups)

@@ -4,7 +4,7 @@ In an exponential family, log p(y_i | theta_j) = T(y_i) . eta(theta_j) - A(theta
 h cancels from every posterior. Other families are taken pair by pair.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -17,18 +17,28 @@ _LARGEST_TERM = 1e10  # a product with larger terms would lose a millionth of a 
 _TYPICAL = 255  # draws, of which medians are taken
 
 
-class Left(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Left:
     """A row for each data set."""
 
     statistics: Array
     data: DataSets  # of the responses that are taken pair by pair
 
+    def __getitem__(self, sets: Array) -> "Left":
+        return Left(self.statistics[sets], self.data[sets])
 
-class Right(NamedTuple):
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Right:
     """A row for each draw."""
 
     naturals: Array
     observation: Observation  # likewise
+
+    def __getitem__(self, draws: Array) -> "Right":
+        return Right(self.naturals[draws], select(self.observation, draws))
 
 
 def log_joint(left: Left, right: Right) -> Array:

@@ -30,7 +30,7 @@ from lindley.estimators.outcomes import (
 from lindley.models.families import Normal
 from lindley.models.model import Model
 from lindley.models.observation import Observation
-from lindley.numerics.arrays import Array
+from lindley.numerics.arrays import Array, in_chunks
 from lindley.priors.rules import Atoms, finite_atoms, gauss_atoms, gauss_rule, sampled_atoms
 
 _MOST_OUTCOMES = 2**18  # of a design; with the rule gauss, which users ask for, many more
@@ -41,17 +41,15 @@ _MOST_NODES, _MOST_VALUES = 1200, 4096  # of a Gauss rule, and of a finite prior
 _GAUSS_ERROR = 3e-4  # of a gain: about the error of the draws that would take a rule's place
 
 
-@partial(jax.jit, static_argnums=4)
-def _predict(model: Model, table: Any, theta: Array, runs: Array, slopes: bool) -> Any:
-    """With `slopes`, also the derivatives (factors, atoms, runs) of each run by its factors."""
+@jax.jit
+def _predict(model: Model, table: Any, theta: Array, runs: Array) -> Any:
+    """With the derivatives (atoms, runs, factors) of each run by its own factors."""
     predict = partial((model if table is None else model.reading(table)).predict, theta)
-    if not slopes:
-        return predict(runs), None
 
     def along(factor: Array) -> tuple[Observation, Observation]:
         return jax.jvp(predict, (runs,), (jnp.broadcast_to(factor, runs.shape),))
 
-    return jax.vmap(along, out_axes=(None, 0))(jnp.eye(runs.shape[1]))
+    return jax.vmap(along, out_axes=(None, 2))(jnp.eye(runs.shape[1]))
 
 
 def _data_entropy(tables: list[Array], weights: Array) -> Array:
@@ -70,16 +68,17 @@ class Enumerated(Kernel):
     weights: Array
     done: Array
 
-    def padded(self, runs: int) -> int:
-        return padded_size(runs)
+    def _at(self, runs: np.ndarray, size: int) -> Any:
+        """The prediction, its derivatives and its outcomes, compiled for designs of this size."""
+        theta, weights = np.asarray(self.theta), np.asarray(self.weights)
 
-    def _at(self, runs: np.ndarray, used: np.ndarray, slopes: bool) -> Any:
-        """The earlier runs and the `used` ones: their prediction, its slopes, and its outcomes."""
-        whole, used = np.vstack([self.done, runs]), np.append(np.ones(len(self.done), bool), used)
-        found = _predict(self.model, self.table(runs), self.theta, whole, slopes)
-        observation, derivatives = jax.tree.map(lambda a: np.asarray(a)[..., used], found)
-        pairs, weights = zip(observation, self.sizes, strict=True), np.asarray(self.weights)
-        outcomes = [Outcomes(family, size, weights, self.hermite) for family, size in pairs]
+        def predict(some: np.ndarray) -> Any:
+            return _predict(self.model, self.model.tabulate(theta, some, False), self.theta, some)
+
+        whole, size = np.vstack([self.done, runs]), padded_size(len(self.done) + size)
+        observation, derivatives = in_chunks(predict, whole, size, pad=True, axis=1)
+        pairs = zip(observation, self.sizes, strict=True)
+        outcomes = [Outcomes(family, count, weights, self.hermite) for family, count in pairs]
         return observation, derivatives, outcomes
 
     def _summed(self, function: Any, tables: list[np.ndarray]) -> Any:
@@ -88,7 +87,7 @@ class Enumerated(Kernel):
         return function([np.asarray(t, kind) for t in tables], np.asarray(self.weights, kind))
 
     def value_and_gradient(self, design: np.ndarray, counts: np.ndarray) -> tuple[Array, Array]:
-        observation, derivatives, outcomes = self._at(design, counts > 0, slopes=True)
+        observation, derivatives, outcomes = self._at(design, len(design))
         tables = [own.tables(family) for own, family in zip(outcomes, observation, strict=True)]
         every, weights = [table for own in tables for table in own], np.asarray(self.weights)
         value, slopes = self._summed(entropy_and_slopes, every)
@@ -98,14 +97,14 @@ class Enumerated(Kernel):
             by_log -= table * by_log.sum(axis=1, keepdims=True)  # each table sums to one
             pairs = zip(outcomes[k].scores(family).arrays, derivatives[k].arrays, strict=True)
             for score, derivative in pairs:
-                gradient += np.einsum("ra,far->rf", (by_log * score).sum(axis=1), derivative)
+                gradient += np.einsum("ra,arf->rf", (by_log * score).sum(axis=1), derivative)
         return value - noise_entropy(every, weights), gradient[len(self.done) :]
 
     def replacements(
         self, design: np.ndarray, counts: np.ndarray, i: int, options: np.ndarray
     ) -> Array:
-        used = np.append((counts > 0) & (np.arange(len(design)) != i), np.ones(len(options), bool))
-        observation, _, outcomes = self._at(np.vstack([design, options]), used, slopes=False)
+        runs = np.vstack([np.delete(design, i, axis=0), options])
+        observation, _, outcomes = self._at(runs, len(design))
         tables = [own.tables(family) for own, family in zip(outcomes, observation, strict=True)]
         noise = -sum((own * np.log(own)).sum(axis=1) for own in tables) @ np.asarray(self.weights)
         kept = len(noise) - len(options)

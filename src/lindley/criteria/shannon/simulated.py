@@ -106,7 +106,8 @@ class NestedMonteCarlo(Simulated):
             value, slope = jax.value_and_grad(total)(rows @ right.T)
             return by_right + rows.T @ slope, (value, slope @ right)
 
-        height = min(len(left), max(32, pairs_at_once() // 2 ** (len(right) - 1).bit_length()))
+        # A power of two, and half the usual tile, as its gradient is held beside it.
+        height = min(len(left), max(32, pairs_at_once() // 2 ** (2 * len(right) - 1).bit_length()))
         tiles = left.reshape(-1, height, left.shape[1])
         by_right, (values, by_left) = jax.lax.scan(tile, jnp.zeros_like(right.T), tiles)
         return values.sum(), by_left.reshape(left.shape), by_right.T

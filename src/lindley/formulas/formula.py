@@ -26,6 +26,10 @@ def _elementwise(name: str) -> Callable[[Array], Array]:
     return lambda x: getattr(library(x), name)(x)
 
 
+def _across(name: str) -> Callable[..., Array]:
+    return lambda a, b, *more: reduce(getattr(library(a, b, *more), name), [a, b, *more])
+
+
 def _where(condition: Array, yes: Array, no: Array) -> Array:
     return library(condition, yes, no).where(condition != 0, yes, no)
 
@@ -50,12 +54,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ln": _elementwise("log"),
     "logistic": _elementwise("expit"),
     "normal_cdf": _elementwise("ndtr"),
-    "min": lambda a, b, *more: reduce(
-        library(a, b, *more).minimum, more, library(a, b).minimum(a, b)
-    ),
-    "max": lambda a, b, *more: reduce(
-        library(a, b, *more).maximum, more, library(a, b).maximum(a, b)
-    ),
+    "min": _across("minimum"),
+    "max": _across("maximum"),
     "where": _where,
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -73,7 +73,7 @@ _NODES = (
 _TOKEN = re.compile(r"""("[^"]*"|'[^']*'|\d[\d.]*(?:[eE][-+]?\d+)?)|([^\W\d]\w*)|(\^)|(\s)""")
 _WORDS = {"and", "or", "not", "if", "else"}
 _LIST_AHEAD = re.compile(r"\s*\[")  # elsewhere, `in` is an ordinary name
-_LOGITS_KEPT = 64
+_LOGITS_KEPT = 64  # the latest: each is an array over all draws and runs
 
 
 class _Membership(ast.NodeTransformer):
@@ -234,6 +234,7 @@ class Formula:
         )
 
     def _call(self, name: str, args: list[Any], named: dict[str, Any], scope: Scope) -> Any:
+        """bernoulli(logistic(z)) is given z itself, which is exact where p rounds to 0 or 1."""
         function = self.functions[name]
         if "logit" in (signature := inspect.signature(function)).parameters:
             named, args = signature.bind(*args, **named).arguments, []

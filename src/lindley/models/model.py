@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lindley.effort.models import CACHED_PAIRS, PREDICTION, WORTH_EMULATING
+from lindley.effort.models import CACHED_PAIRS, PREDICTION
 from lindley.errors import InputError
 from lindley.factors import Factor, decode, describe
 from lindley.formulas.formula import Formula
@@ -47,21 +47,9 @@ class Model(Pytree):
         return isinstance(other, Model) and self.key == other.key
 
     @property
-    def smooth(self) -> bool:
-        return self.differentiable
-
-    @property
-    def slow(self) -> bool:
-        return not self.differentiable and self.cost > 1e-4
-
-    @property
     def seconds(self) -> float:
         """The cost by the clock, if that is known. It may only cap work, lest answers vary."""
         return self.cost
-
-    @property
-    def costly(self) -> bool:
-        return self.cost > WORTH_EMULATING
 
     # What can be proved of it.
 

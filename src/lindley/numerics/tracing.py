@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from lindley.numerics.arrays import Array
+from lindley.numerics.arrays import Array, precise
 from lindley.numerics.programs import Program
 
 # Their constants stay in the code: the levels of factors, and exponents, which XLA simplifies.
@@ -85,7 +85,8 @@ class Traced(Pytree):
         def scalars(*arguments: Array) -> Any:
             return jax.tree.map(_scalar, self.function(*arguments))
 
-        program = Program(scalars, *[np.float64(1)] * self.count)
+        with precise():
+            program = Program(scalars, *[np.float64(1)] * self.count)
         jaxpr, numbers = _lift_numbers(program.traced.jaxpr)
         outline = _outline(jaxpr), _outline(program.traced.consts), program.structure
         return _Code(program, jaxpr, numbers, _token(outline))
@@ -103,7 +104,7 @@ class Traced(Pytree):
 
     def with_numbers(self, numbers: Array, *arguments: Array) -> Any:
         closed = core.ClosedJaxpr(self._code.jaxpr, [*numbers, *self.program.traced.consts])
-        outputs = core.jaxpr_as_fun(closed)(*arguments)
+        outputs = core.jaxpr_as_fun(closed)(*(jnp.asarray(one, float) for one in arguments))
         return self.program.structure.unflatten(map(jnp.asarray, outputs))
 
 

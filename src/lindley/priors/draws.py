@@ -16,6 +16,7 @@ from lindley.priors.prior import Prior
 FEW_ROWS = 50  # so many different rows, or fewer, are scenarios rather than a sample
 FEW_VALUES = 20  # likewise, in one column
 FEW_COUNTS = 256  # whole numbers that stay discrete beside continuous columns
+_FAR = 6.0  # standard deviations, within which a fitted normal must keep to the limits
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _coordinate(column: np.ndarray, weights: np.ndarray) -> tuple[Marginal, np.n
         centre = weights @ scaled
         sd = np.sqrt(weights @ (scaled - centre) ** 2)
         part = Gaussian(float(centre), float(sd), log)
-        if floor <= part.values(np.array(-6.0)) and part.values(np.array(6.0)) <= ceiling:
+        if floor <= part.values(np.array(-_FAR)) and part.values(np.array(_FAR)) <= ceiling:
             options.append((part, (scaled - centre) / sd, np.log(sd) + log * scaled))
     # Limits just outside the draws suit a flat sample; a fraction also has limits of its own.
     margin = (high - low) / len(levels)
@@ -72,6 +73,7 @@ def _coordinate(column: np.ndarray, weights: np.ndarray) -> tuple[Marginal, np.n
         options.append((Uniform(float(start), float(end)), z, slope))
 
     def entropy(option: tuple[Marginal, np.ndarray, np.ndarray]) -> float:
+        """Of a normal fitted on this scale: minus its log likelihood, as for Box-Cox."""
         _, z, slope = option
         return np.log(weights @ (z - weights @ z) ** 2) / 2 + weights @ slope
 

@@ -8,7 +8,9 @@ from scipy.special import ndtri
 
 from lindley.numerics.arrays import Array, library
 
-_WORTH = 3e-4  # nats: a component that improves the fit by less is not worth its cost
+_LEAST_GAIN = 3e-4  # nats: a component that improves the fit by less is not worth its cost
+_UNDERFLOW = -700  # the exponential of anything lower is subnormal, and so slow
+_MEMBER = 1e-3  # the responsibility from which a point counts in a component's split
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,14 +73,15 @@ class Gaussians:
 
 
 def memberships(terms: Array) -> tuple[Array, Array]:
-    """The log of the sum over the first axis of exp(terms), and each one's part in it."""
+    """The log-sum-exp over the first axis, and the softmax: in EM, the responsibilities."""
     xp, top = library(terms), terms.max(axis=0)
-    parts = xp.exp(xp.maximum(terms - top, -700))  # underflow is slow
+    parts = xp.exp(xp.maximum(terms - top, _UNDERFLOW))
     total = parts.sum(axis=0)
     return top + xp.log(total), parts / total
 
 
 def effective_count(weights: np.ndarray) -> np.ndarray:
+    """Kish's effective sample size, (sum w)^2 / sum w^2."""
     weights = weights / weights.max(axis=-1, keepdims=True)
     return weights.sum(axis=-1) ** 2 / (weights * weights).sum(axis=-1)
 
@@ -88,7 +91,7 @@ def from_moments(
 ) -> Gaussians:
     """A component for each row of weights (k, n).
 
-    One with too few points for a covariance borrows the largest one's, or that with root `like`.
+    A covariance from few points is shrunk towards the largest one's, or that with root `like`.
     """
     shares, size = weights.sum(axis=1), points.shape[1]
     weights = weights / shares[:, None]
@@ -97,9 +100,10 @@ def from_moments(
     for k, mean in enumerate(means):
         apart = columns - mean[:, None]
         covariances[k] = (apart * weights[k]) @ apart.T
-    lender = covariances[shares.argmax()] if like is None else like @ like.T
-    borrowed = np.exp(-(effective_count(weights) - 1) / (size + 1))[:, None, None]
-    covariances += borrowed * (lender - covariances)
+    target = covariances[shares.argmax()] if like is None else like @ like.T
+    shrinkage = np.exp(-(effective_count(weights) - 1) / (size + 1))[:, None, None]
+    covariances += shrinkage * (target - covariances)
+    # Just above rounding, so that a flat or a single point still has a factor.
     floor = 1e-13 * np.diagonal(covariances, axis1=1, axis2=2) + 1e-28 * (1 + means**2)
     roots = np.linalg.cholesky(covariances + floor[..., None] * np.eye(size))
     return Gaussians(shares / shares.sum(), means, roots)
@@ -123,9 +127,9 @@ def fit_gaussians(points: np.ndarray, weights: np.ndarray, most: int, sample: in
         members = memberships(mixture.terms(points))[1]
         splits = {}
         for k in np.flatnonzero(~np.array(settled)).tolist():
-            own = np.flatnonzero(members[k] > 1e-3)[:sample]
+            own = np.flatnonzero(members[k] > _MEMBER)[:sample]
             gain, halves = _split(points[own], weights[own] * members[k, own])
-            if gain * mixture.shares[k] > _WORTH:
+            if gain * mixture.shares[k] > _LEAST_GAIN:
                 splits[k] = gain * mixture.shares[k], halves
         if not splits:
             break
@@ -133,11 +137,11 @@ def fit_gaussians(points: np.ndarray, weights: np.ndarray, most: int, sample: in
         kept = np.setdiff1d(np.arange(len(mixture)), chosen)
         pieces = [(mixture.shares[k], splits[k][1]) for k in chosen]
         settled = [True] * len(kept) + [False] * 2 * len(chosen)
-        mixture = _refine(Gaussians.blend((1, mixture[kept]), *pieces), points, weights, 3)
-    return _refine(mixture, points, weights, sample // 256) if len(mixture) > 1 else mixture
+        mixture = _em(Gaussians.blend((1, mixture[kept]), *pieces), points, weights, 3)
+    return _em(mixture, points, weights, sample // 256) if len(mixture) > 1 else mixture
 
 
-def _refine(mixture: Gaussians, points: np.ndarray, weights: np.ndarray, steps: int) -> Gaussians:
+def _em(mixture: Gaussians, points: np.ndarray, weights: np.ndarray, steps: int) -> Gaussians:
     """Expectation-maximisation."""
     for _ in range(steps):
         mixture = from_moments(points, weights * memberships(mixture.terms(points))[1])
@@ -145,16 +149,16 @@ def _refine(mixture: Gaussians, points: np.ndarray, weights: np.ndarray, steps: 
 
 
 def _split(points: np.ndarray, weights: np.ndarray) -> tuple[float, Gaussians]:
-    """What two components gain in log density, or zero if that may be chance; and the two."""
+    """What two components gain in mean log density, or zero if BIC prefers one; and the two."""
     size = points.shape[1]
-    numbers = (size + 1) * (size + 2) / 2
-    if len(points) < 4 * numbers:
+    free = (size + 1) * (size + 2) / 2  # a weight, a mean and a covariance
+    if len(points) < 4 * free:
         return 0.0, Gaussians.standard(size)
     weights, count = weights / weights.sum(), effective_count(weights)
     whole = from_moments(points, weights[None])
     white = (points - whole.means) @ np.linalg.inv(whole.roots[0]).T
     squares = (white * white).sum(axis=1)
-    # Cut across the flattest direction, across a bend or a skew, or between the core and the tails.
+    # Cut across the direction of least kurtosis, across a bend or skew, or between core and tails.
     flat = np.linalg.eigh((white.T * weights * squares) @ white)[1][:, 0]
     bends, turns = np.linalg.eigh(
         (white.T * weights * (white @ (weights * squares @ white))) @ white
@@ -162,8 +166,8 @@ def _split(points: np.ndarray, weights: np.ndarray) -> tuple[float, Gaussians]:
     trials = []
     for side in (white @ flat > 0, white @ turns[:, abs(bends).argmax()] > 0, squares > size):
         halves = from_moments(points, weights * (np.array([side, ~side]) + 1e-30))
-        halves = _refine(halves, points, weights, 2)
+        halves = _em(halves, points, weights, 2)
         trials.append((weights @ halves.log_density(points), halves))
-    halves = _refine(max(trials, key=lambda trial: trial[0])[1], points, weights, 8)
+    halves = _em(max(trials, key=lambda trial: trial[0])[1], points, weights, 8)
     gain = weights @ (halves.log_density(points) - whole.log_density(points))
-    return gain * (gain * count > numbers / 2 * np.log(count + 1)), halves
+    return gain * (gain * count > free / 2 * np.log(count + 1)), halves

@@ -1,7 +1,7 @@
 """The prior of one parameter, or of a few together, as a map from standard normal coordinates."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -15,11 +15,12 @@ from lindley.numerics.arrays import Array, library
 
 GUESS_STEP = 1.25  # a guess has no spread, so this ratio stands for one standard deviation
 _SMALLEST = 1e-300  # a vague positive prior underflows, and its quantiles stop here
+_MOMENT_NODES = 100  # enough for the variance of a lognormal that spans several decades
 _hermite, _legendre = cache(special.roots_hermitenorm), cache(special.roots_sh_legendre)
 
 
 class Marginal:
-    """Equal ones hash alike, so that compiled code is reused. Arrays end in an axis of `size`."""
+    """Equal ones hash alike, so that proofs are reused. Arrays end in an axis of `size`."""
 
     size = 1
     standard = True  # the coordinates are standard normal
@@ -43,17 +44,17 @@ class Marginal:
     def are(self, kind: type | tuple[type, ...]) -> list[bool]:
         return [isinstance(self, kind)] * self.size
 
+    def _expectation(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        z, weights = self.nodes(_MOMENT_NODES)[0]
+        return weights @ function(self.values(np.repeat(z[:, None], self.size, axis=1)))
+
     @property
     def mean(self) -> np.ndarray:
-        z, weights = self.nodes(100)[0]
-        return weights @ self.values(np.repeat(z[:, None], self.size, axis=1))
+        return self._expectation(lambda theta: theta)
 
     @property
     def sds(self) -> np.ndarray:
-        z, weights = self.nodes(100)[0]
-        return np.sqrt(
-            weights @ (self.values(np.repeat(z[:, None], self.size, 1)) - self.mean) ** 2
-        )
+        return np.sqrt(self._expectation(lambda theta: (theta - self.mean) ** 2))
 
     @property
     def mixing(self) -> np.ndarray:
@@ -229,17 +230,19 @@ class MultiNormal(Marginal):
 
 
 class Quantiles(Marginal):
-    """Any continuous SciPy distribution. JAX needs derivatives, so its quantiles are a spline."""
+    """Any continuous SciPy distribution, as a monotone spline in z: quick, and traceable."""
 
-    # Data can pull a posterior far into a tail, so the knots go as far as floating point does.
-    _KNOTS = 3 * np.sinh(np.linspace(-3.2, 3.2, 1601))
+    # Data can pull a posterior far into a tail, so the knots go as far as floating point does:
+    # to z = 37. They are closest in the middle, and the piece for any z is found without a search.
+    _MIDDLE, _DENSITY = 800, 250
+    _KNOTS = 3 * np.sinh(np.arange(-_MIDDLE, _MIDDLE + 1) / _DENSITY)
 
     def __init__(self, distribution: Any, from_above: Any = None) -> None:
         self.distribution = distribution
         quantile = getattr(distribution, "ppf", None) or distribution.icdf
         from_above = from_above or getattr(distribution, "isf", None) or distribution.iccdf
         usage = "check the distribution's arguments"
-        tails = special.ndtr(self._KNOTS[800::-1])
+        tails = special.ndtr(self._KNOTS[self._MIDDLE :: -1])
         with warnings.catch_warnings(action="ignore"):
             lower, upper = quantile(tails), from_above(tails)
         self.unbounded = np.isinf(distribution.support())
@@ -272,7 +275,8 @@ class Quantiles(Marginal):
         xp, knots = library(z), self._KNOTS
         beyond = z - (z := xp.clip(z, knots[0], knots[-1]))
         slopes = (np.diff(self.table) / np.diff(knots))[[0, -1]] * self.unbounded
-        piece = xp.clip((800 + 250 * xp.arcsinh(z / 3)).astype(int), 0, len(knots) - 2)
+        piece = (self._MIDDLE + self._DENSITY * xp.arcsinh(z / 3)).astype(int)
+        piece = xp.clip(piece, 0, len(knots) - 2)
         a, b, c, d = (xp.asarray(row)[piece] for row in self._cubics)
         step = z - xp.asarray(knots)[piece]
         value = ((a * step + b) * step + c) * step + d + beyond * xp.where(z < 0, *slopes)

@@ -12,7 +12,9 @@ from lindley.priors.gaussians import Gaussians, fit_gaussians, from_moments
 from lindley.priors.marginals import Discrete, Marginal
 from lindley.priors.prior import Prior
 
-MAX_COMPONENTS = 48
+MAX_COMPONENTS = 48  # in all cells together: each adds to the cost of every density
+_EM_POINTS = 8192  # the most that a trial split sees
+_LEAST_SHARE = 1e-12  # of a cell that is kept
 
 
 def smoothed(base: Prior, points: np.ndarray, weights: np.ndarray) -> Marginal:
@@ -38,15 +40,16 @@ class Mixture(Marginal):
         cell = np.unique(values[:, self.discrete], axis=0, return_inverse=True)[1].ravel()
         shares = np.bincount(cell, weights)
         members = np.split(np.argsort(cell), np.cumsum(np.bincount(cell))[:-1])
+        # The likeliest cell comes first, and lends its covariance to those with few points.
         like, centres, roots, kept = None, [], [], list[float]()
         self.shapes: dict[int, Gaussians] = {}  # for the cells that one normal does not fit
-        for c in np.argsort(-shares)[: np.sum(shares > 1e-12)]:
+        for c in np.argsort(-shares)[: np.sum(shares > _LEAST_SHARE)]:
             own, mass = points[members[c]], weights[members[c]]
             whole = from_moments(own[:, self.free], mass[None], like)
             like = whole.roots[0] if like is None else like
             white = (own[:, self.free] - whole.means) @ np.linalg.inv(whole.roots[0]).T
             if (most := round(MAX_COMPONENTS * shares[c])) > 1 and len(own) > 1:
-                shape = fit_gaussians(white, mass, most, 8192)
+                shape = fit_gaussians(white, mass, most, _EM_POINTS)
                 self.shapes |= {len(kept): shape} if len(shape) > 1 else {}
             centres.append(own[0].copy())
             centres[-1][self.free] = whole.means[0]
@@ -89,9 +92,8 @@ class Mixture(Marginal):
         z, held = rng.standard_normal(points.shape), np.zeros(len(points), bool)
         for c, start in enumerate(np.cumsum(self.shares) - self.shares):
             held |= (own := (values == anchors[c]).all(axis=1))
-            z[own, self.selector] = ndtri(
-                start + self.shares[c] * rng.uniform(1e-3, 0.999, own.sum())
-            )
+            within = rng.uniform(1e-3, 0.999, own.sum())  # clear of the cell's edges
+            z[own, self.selector] = ndtri(start + self.shares[c] * within)
             root = self.roots[c][np.ix_(self.free, self.free)]
             apart = (points[own] - self.centres[c])[:, self.free]
             z[np.ix_(own, self.free)] = apart @ np.linalg.inv(root).T

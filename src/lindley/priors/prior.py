@@ -8,6 +8,8 @@ import numpy as np
 from lindley.numerics.arrays import Array, library
 from lindley.priors import marginals as m
 
+_STEP = 1e-5  # of a central difference: about the cube root of the rounding error
+
 
 @dataclass(frozen=True)
 class Prior:
@@ -39,10 +41,10 @@ class Prior:
         return [rule for part in self.parts for rule in part.nodes(count)]
 
     def stretch(self, z: np.ndarray) -> np.ndarray:
-        """d theta / d z, (draws, p, p). Its columns are zero for discrete parameters."""
-        steps = 1e-5 * np.diag(~self.are(m.Discrete))
+        """The Jacobian d theta / d z, (draws, p, p). A discrete parameter has a zero column."""
+        steps = _STEP * np.diag(~self.are(m.Discrete))
         change = self.values(z[:, None] + steps) - self.values(z[:, None] - steps)
-        return change.transpose(0, 2, 1) / 2e-5
+        return change.transpose(0, 2, 1) / (2 * _STEP)
 
     def are(self, kind: type | tuple[type, ...]) -> np.ndarray:
         """For each parameter, whether its prior is of this kind."""

@@ -12,13 +12,15 @@ from lindley.priors.prior import Prior
 
 RULES = ("auto", "gauss", "sobol", "lattice", "monte-carlo")
 _EDGE = 2.0**-32  # keeps quantiles finite
+_SOBOL_DIMENSIONS = 20_000  # about as many as SciPy has direction numbers for
+_LIGHTEST = 1e-13  # lighter nodes add nothing, and lie so far out that models overflow there
 
 
 def uniforms(
     count: int, dimension: int, rng: np.random.Generator, rule: str = "auto"
 ) -> np.ndarray:
     """Randomised points, each uniform in the cube. They are evenest if `count` is a power of 2."""
-    if rule == "monte-carlo" or dimension > 20_000:
+    if rule == "monte-carlo" or dimension > _SOBOL_DIMENSIONS:
         points = rng.random((count, dimension))
     elif rule == "lattice":
         lattice = np.outer(rng.permutation(count), _korobov(count, dimension)) % count / count
@@ -32,19 +34,21 @@ def uniforms(
 
 @cache
 def _korobov(count: int, dimension: int) -> np.ndarray:
-    """The generator (1, a, a^2, ...) with the least worst-case error among a few dozen."""
+    """The generator (1, a, a^2, ...) with the least worst-case error among a few dozen.
+
+    That error is P_2, the mean over the lattice of prod(1 + c B_2(x_j)), with Bernoulli's B_2.
+    """
 
     def generator(a: int, length: int) -> np.ndarray:
         return np.array([pow(a, j, count) for j in range(length)])
 
-    def badness(a: int) -> float:
+    def worst_case(a: int) -> float:
         x = np.outer(np.arange(count), generator(a, min(dimension, 8))) % count / count
         return np.prod(1 + 4 * (x * x - x + 1 / 6), axis=1).mean()
 
     tried = np.random.default_rng(0).integers(1, max(count, 2), 64).tolist()
-    return generator(
-        min((a for a in [1, *tried] if math.gcd(a, count) == 1), key=badness), dimension
-    )
+    coprime = (a for a in [1, *tried] if math.gcd(a, count) == 1)
+    return generator(min(coprime, key=worst_case), dimension)
 
 
 def product(rules: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
@@ -99,8 +103,7 @@ def gauss_size(prior: Prior, nodes: int) -> float:
 def gauss_atoms(prior: Prior, nodes: int) -> Atoms:
     """Legendre nodes for uniform priors, every value of discrete ones, otherwise Hermite."""
     z, weights = product(_gauss_rules(prior, nodes))
-    # Nodes this light add nothing, and lie so far out that models overflow there.
-    kept = (weights > 1e-13) | is_finite(prior)
+    kept = (weights > _LIGHTEST) | is_finite(prior)
     return Atoms(z[kept], prior.values(z[kept]), weights[kept] / weights[kept].sum())
 
 

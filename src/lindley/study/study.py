@@ -77,11 +77,9 @@ class Study:
         for name, factor in self.factors.items():
             if not isinstance(factor, Range | Levels):
                 raise InputError(f"Factor {name} must be ly.Range(low, high) or ly.Levels([...]).")
-        for given in (
-            self.parameters,
-            *(rival.parameters for rival in (self.rivals or {}).values()),
-        ):
-            if not isinstance(given, Mapping):
+        sections: list[Study | Rival] = [self, *(self.rivals or {}).values()]
+        for section in sections:
+            if not isinstance(section.parameters, Mapping):
                 raise InputError(
                     "The parameters are a dict of priors by name. Key a joint prior by all its "
                     'names, as in {"a, b": ly.Draws(table)}.'
@@ -178,11 +176,12 @@ class Study:
         return prior, OdeModel(self.factors, prior, known, ode, explicit) if ode else explicit()
 
     def _read(self, parameters: Mapping[Any, Any]) -> tuple[Prior, dict[str, float]]:
-        if len(parameters) > 10 * MAX_PARAMETERS:
-            raise InputError(f"A study can have {MAX_PARAMETERS} unknown parameters at most.")
+        too_many = InputError(f"A study can have {MAX_PARAMETERS} unknown parameters at most.")
+        if len(parameters) > 10 * MAX_PARAMETERS:  # refused before the long work of reading them
+            raise too_many
         prior, known = read_parameters(parameters, self.folder)
         if len(prior.names) > MAX_PARAMETERS:
-            raise InputError(f"A study can have {MAX_PARAMETERS} unknown parameters at most.")
+            raise too_many
         for name, count in Counter([*self.factors, *prior.names, *known]).items():
             if count > 1:
                 raise InputError(

@@ -7,7 +7,7 @@ from scipy.special import ndtri, softmax
 
 from lindley.priors.marginals import Discrete, Guess
 from lindley.priors.prior import Prior
-from lindley.priors.rules import gauss_atoms, gauss_size, is_finite, uniforms
+from lindley.priors.rules import finite_atoms, uniforms
 from lindley.study.study import Study
 
 _DRAWS = 2**14
@@ -54,15 +54,13 @@ class Summarised:
         guessed = self(theta[:8] + 0.01 * self.prior.are(Guess) * (1 + abs(theta[:8])))
         sampled[(abs(guessed - values[:8]) > 0).any(axis=0), 1] = np.inf
         exact = len(self.columns) * (not self.study.rivals or len(self.prior.parts) > 1)
-        return np.append(means[:exact], sampled[exact:, 0]), np.append(
-            sds[:exact], sampled[exact:, 1]
-        )
+        sampled[:exact] = np.column_stack([means, sds])[:exact]
+        return sampled[:, 0], sampled[:, 1]
 
     def _draws(self) -> tuple[np.ndarray, np.ndarray]:
         """Importance sampling from an equal mixture of the prior and a wider one."""
         prior = self.prior
-        if is_finite(prior) and gauss_size(prior, 2) < _DRAWS:
-            atoms = gauss_atoms(prior, 2)
+        if atoms := finite_atoms(prior, _DRAWS - 1):
             return atoms.theta, atoms.weights
         points = uniforms(_DRAWS, len(prior.names), np.random.default_rng(0))
         if not prior.standard:

@@ -1,6 +1,6 @@
 """A model known only by its values. Traced code reads them, and their differences, from a table."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +15,16 @@ from lindley.space.space import row_keys
 
 _KEPT_NUMBERS = 2**25  # 270 MB
 SHORTEST_STEP = 1e-6  # for forward differences of values that are good to about 12 digits
+
+
+def recall(
+    memory: dict[bytes, Any], rows: np.ndarray, compute: Callable[[list[int]], Iterable[Any]]
+) -> list[Any]:
+    """The value for each row. Those not in memory are computed together, from their indices."""
+    keys = row_keys(rows).tolist()
+    if new := {key: i for i, key in enumerate(keys) if key not in memory}:
+        memory.update(zip(new, compute(list(new.values())), strict=True))
+    return [memory[key] for key in keys]
 
 
 @dataclass(frozen=True)
@@ -97,20 +107,16 @@ class BlackBox(Model):
         for j, unit in enumerate(np.eye(theta.shape[1]) if slopes else ()):
             moved = self.values(theta + steps * unit, runs, excused=True)
             rows.append((moved - rows[0]) / steps[:, j, None, None])
-        return np.stack(rows, axis=2).swapaxes(0, 1)
+        self._kept += len(rows) * rows[0].size
+        return np.ascontiguousarray(np.stack(rows, axis=2).swapaxes(0, 1))
 
     def tabulate(self, theta: np.ndarray, runs: np.ndarray, slopes: bool) -> ValueTable:
         """A search asks for the same runs again and again, so their columns are kept."""
         if self._kept > _KEPT_NUMBERS:
             self._columns, self._kept = {}, 0
-        runs = np.asarray(runs)
-        columns = self._columns.setdefault((theta.tobytes(), slopes), {})
-        keys = row_keys(runs).tolist()
-        if wanted := {key: i for i, key in enumerate(keys) if key not in columns}:
-            found = self._rows(theta, runs[list(wanted.values())], slopes)
-            columns.update(zip(wanted, np.ascontiguousarray(found), strict=True))
-            self._kept += found.size
-        return ValueTable(runs, np.array([columns[key] for key in keys]))
+        runs, kept = np.asarray(runs), self._columns.setdefault((theta.tobytes(), slopes), {})
+        columns = recall(kept, runs, lambda new: self._rows(theta, runs[new], slopes))
+        return ValueTable(runs, np.array(columns))
 
     def reading(self, table: ValueTable) -> Model:
         return self.replace(table=table, cost=PREDICTION)

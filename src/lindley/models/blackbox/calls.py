@@ -1,7 +1,7 @@
 """Calls to the user's function: each made once, shared among workers, and checked."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from lindley.control import Control
 from lindley.errors import InputError
 from lindley.factors import Factor, Levels, names_of
+from lindley.models.blackbox.black_box import recall
 from lindley.models.explicit import as_responses
 from lindley.models.families import Family
 from lindley.models.model import Model
@@ -125,17 +126,17 @@ class Calls:
         """(rows, fields). Calls come in the order of the rows."""
         if len(self.memory) > _REMEMBERED:
             self.memory = {}
-        keys, memory = row_keys(rows).tolist(), self.memory
-        wanted = {key: i for i, key in enumerate(keys) if key not in memory}
-        new, waiting = np.column_stack([rows, excused])[list(wanted.values())], iter(wanted)
+        rows_and_excuses = np.column_stack([rows, excused])
+        found = recall(self.memory, rows, lambda new: self._make(rows_and_excuses[new]))
+        return np.frombuffer(b"".join(found)).reshape(len(rows), self.tree.num_leaves)
+
+    def _make(self, rows: np.ndarray) -> Iterator[bytes]:
         # The clock decides only how the calls are parcelled out, which changes no answer.
         size = max(1, int(_PIECE_SECONDS / max(self.seconds, 1e-6)))
+        pieces = [rows[i : i + size] for i in range(0, len(rows), size)]
         control, task = Control.current(), partial(self.caller.many, self.kinds)
-        pieces = [new[i : i + size] for i in range(0, len(new), size)]
         for i, (found, seconds) in enumerate((control.map if pieces[1:] else map)(task, pieces)):
-            memory.update((next(waiting), fields.tobytes()) for fields in found)
+            yield from (fields.tobytes() for fields in found)
             self.seconds = seconds / len(found)
-            if len(pieces) > 8:
+            if len(pieces) > 8:  # about a second's work
                 control.report("Simulating", (i + 1) / len(pieces))
-        joined = b"".join(memory[key] for key in keys)
-        return np.frombuffer(joined).reshape(len(rows), self.tree.num_leaves)

@@ -4,9 +4,11 @@ A posterior takes millions of values of the model, and a polynomial needs a few 
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement, product
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +17,7 @@ from scipy.special import ndtr, ndtri
 
 from lindley.control import Control
 from lindley.effort.models import WORTH_EMULATING, FitEffort, polynomial_cost
-from lindley.models.blackbox.black_box import BlackBox, Differences
+from lindley.models.blackbox.black_box import BlackBox, Differences, recall
 from lindley.models.blackbox.simulator import REACH
 from lindley.models.families import Family
 from lindley.models.model import Model
@@ -123,18 +125,19 @@ class Emulator(BlackBox):
         self.cost = polynomial_cost(math.comb(fit.theta.shape[1] + fit.degree, fit.degree))
         self._fitted: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
 
-    def learn(self, runs: np.ndarray, data: Observation) -> Observation:
-        """From the model's own values at the draws. Gives the errors of predicting each unseen."""
+    def _fit_to(self, data: Observation) -> tuple[Iterable[Any], Observation]:
+        """From the model's values at the draws: each run's polynomials, and the left-out errors."""
         values = np.stack(jax.tree.leaves(data), axis=2)
-        positive = np.tile(_positive_fields(data), len(runs))
-        coefficients, logged, errors = self.fit(values.reshape(len(values), -1), positive)
-        each = np.split(coefficients, len(runs), axis=1), np.split(logged, len(runs))
-        self._fitted.update(zip(row_keys(runs).tolist(), zip(*each, strict=True), strict=True))
-        return self.data(errors.reshape(values.shape))
+        draws, runs, _ = values.shape
+        positive = np.tile(_positive_fields(data), runs)
+        coefficients, logged, errors = self.fit(values.reshape(draws, -1), positive)
+        each = zip(np.split(coefficients, runs, axis=1), np.split(logged, runs), strict=True)
+        return each, self.data(errors.reshape(values.shape))
 
     def measure(self, demand: Demand, data: Observation) -> "Emulator":
         """A signal weaker than the noise must itself be followed as closely."""
-        errors, weights = self.learn(demand.runs, data), self.fit.weights
+        (polynomials, errors), weights = self._fit_to(data), self.fit.weights
+        self._fitted.update(zip(row_keys(demand.runs).tolist(), polynomials, strict=True))
 
         def size(change: Observation) -> float:
             return math.sqrt(weights @ data.distance(change) ** 2 @ demand.counts)
@@ -159,16 +162,13 @@ class Emulator(BlackBox):
         return total <= weights.sum() * (_LEEWAY * demand.misfit) ** 2
 
     def values(self, theta: np.ndarray, runs: np.ndarray, excused: bool = False) -> np.ndarray:
-        keys = row_keys(runs).tolist()
         values = np.empty((len(theta), len(runs), self.tree.num_leaves))
-        if wanted := {key: i for i, key in enumerate(keys) if key not in self._fitted}:
-            new = runs[list(wanted.values())]
-            self.learn(new, self.model(self.fit.theta, new))
+        each = recall(
+            self._fitted, runs, lambda new: self._fit_to(self.model(self.fit.theta, runs[new]))[0]
+        )
         if not values.size:
             return values
-        coefficients, logged = map(
-            np.hstack, zip(*(self._fitted[key] for key in keys), strict=True)
-        )
+        coefficients, logged = map(np.hstack, zip(*each, strict=True))
         flat, tall = values.reshape(len(theta), -1), _CACHED_TERMS // len(coefficients)
         for i in range(0, len(theta), tall):
             flat[i : i + tall] = self.fit.terms(theta[i : i + tall]) @ coefficients

@@ -40,17 +40,17 @@ class Events(Pytree):
     def __init__(self, rates: Traced, size: int) -> None:
         """`size` is the number of states."""
         self.numbers = rates.numbers
+        example = np.float64(0), np.ones(size), np.ones(rates.count - size - 1), rates.numbers
         self.program = program = Program(
-            lambda t, y, u, numbers: rates.with_numbers(numbers, t, *y, *u),
-            *(np.float64(0), np.ones(size), np.ones(rates.count - size - 1), rates.numbers),
+            lambda t, y, u, numbers: rates.with_numbers(numbers, t, *y, *u), *example
         )
         in_time, in_states = program.forms(0), program.forms(1)
         steps = program.needed_for(program.outputs)
-        bent = [name for step in steps if step.name not in _GENTLE for name in step.outputs]
+        nonlinear = [name for step in steps if step.name not in _GENTLE for name in step.outputs]
         self.timed = any(in_time[name] for name in program.outputs)
         self.affine: list[_Switch] = []  # in the time alone, so that their zeros are known
         self.others: list[_Switch] = []
-        for step in program.needed_for(bent):
+        for step in program.needed_for(nonlinear):
             time = max((in_time[name] for name in step.inputs), default=Form.CONSTANT)
             states = any(in_states[name] for name in step.inputs)
             if step.name in _DIFFERENCES | {"add"} and (time or states):

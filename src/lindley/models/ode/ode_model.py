@@ -67,7 +67,9 @@ class OdeModel(Model):
         )
         self.cost = ode_cost(seconds, shared=not self.solution.factors)
         self.precision = self.solution.solver.tolerance.relative
-        self.tabulator = Tabulator(self.solution, [*factors.values()], self.observed, pilot.theta)
+        self.tabulator = Tabulator(
+            self.key, self.solution, [*factors.values()], self.observed, pilot.theta
+        )
 
     @property
     def form(self) -> Hashable:

@@ -95,9 +95,10 @@ class Solver(Pytree):
         allowed += tolerance.relative * jnp.maximum(abs(y), abs(now.y))
         excess = abs(error) / allowed
         excess = jnp.where(excess < jnp.inf, excess, jnp.inf).reshape(-1, len(t)).max(axis=0)
+        # h_new = h * safety * excess^(-1 / (q + 1)), where q is the order of the error estimate.
         factor = _SAFETY * jnp.exp(-jnp.log(excess) / (4 if self.stiff else 5))
         factor = jnp.clip(factor, _LEAST_FACTOR, _MOST_FACTOR)
-        ends = [(at, plain.lifted(own[states]), u) for at, own in ((now.t, now.y), (t, y))]
+        ends = [(at, plain.clamped(own[states]), u) for at, own in ((now.t, now.y), (t, y))]
         passed = self.equations.events.first_passed(*ends)
 
         moving = now.t < stop

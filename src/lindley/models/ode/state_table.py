@@ -1,8 +1,8 @@
 """The states of fixed draws as piecewise polynomials in the factors, so a search need not solve."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
@@ -82,14 +82,15 @@ class StateTable(NamedTuple):
         return jnp.moveaxis(self.values @ weights.T, 3, 1)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Tabulator:
     """Makes tables over the factors that enter the equations, with time last."""
 
-    solution: Solution
-    factors: list[Factor]  # all of them
-    observed: np.ndarray  # the states that the responses read
-    pilot: np.ndarray  # draws
+    key: Hashable  # the model's, so that all its copies in a worker share their tables
+    solution: Solution = field(compare=False)
+    factors: list[Factor] = field(compare=False)  # all of them
+    observed: np.ndarray = field(compare=False)  # the states that the responses read
+    pilot: np.ndarray = field(compare=False)  # draws
 
     @property
     def columns(self) -> np.ndarray:

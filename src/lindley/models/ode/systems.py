@@ -58,7 +58,7 @@ class Sensitivities:
         return self.base.breaks(u)
 
     def jump(self, at: Array, t: Array, y: Array, u: Array) -> Array:
-        # A break that comes later lets the old rate act for longer, and the new one for less.
+        # A break at tau(u) adds (rate before - rate after) d tau to the sensitivities.
         index = jnp.arange(len(at))[:, None]
         last = index == jnp.where(at, index, -1).max(axis=0)
         delays = self._along(lambda _, u: jnp.where(last, self.base.breaks(u), 0).sum(0), u)[1:]
@@ -80,11 +80,11 @@ class NonNegative:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.base, name)
 
-    def lifted(self, y: Array) -> Array:
+    def clamped(self, y: Array) -> Array:
         return jnp.where((y <= 0) & (y > -self.noise[:, None]), 1e-100, y)
 
     def rate(self, t: Array, y: Array, u: Array) -> Array:
         # Its derivatives rest with it, or they alone would keep an explicit solver's steps short.
         still = jax.lax.stop_gradient(y)
-        lifted = self.lifted(still)
-        return self.base.rate(t, lifted + (y - still) * ((still == 0) | (still == lifted)), u)
+        clamped = self.clamped(still)
+        return self.base.rate(t, clamped + (y - still) * ((still == 0) | (still == clamped)), u)

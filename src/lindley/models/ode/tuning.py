@@ -57,7 +57,8 @@ def _trial(solution: Solution, pilot: Pilot, stiff: bool, **tolerance: Any) -> T
     solution, size = solution.replace(solver=solver), len(equations.states)
     ys, steps = solution.compute(*pilot, np.arange(size))
     failed = ~np.isfinite(ys).all(axis=(1, 2, 3))
-    each = step_cost(size, 2 * equations.rates.count + len(equations.rates.program.steps), stiff)
+    operations = 2 * equations.rates.count + len(equations.rates.program.steps)  # with the loads
+    each = step_cost(size, operations, stiff)
     return Trial(solution, failed.sum(), float(steps[~failed].max(initial=1)) * each, ys[:, :, 0])
 
 

@@ -2,6 +2,7 @@
 
 from itertools import combinations, combinations_with_replacement
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -193,3 +194,22 @@ def test_many_runs_come_close_to_the_approximate_optimum():
     factors = {"s": ly.Range(0, 50), "i": ly.Range(0, 10)}
     study = ly.Study(factors, priors, "normal(v * s / (km * (1 + i / ki) + s), 0.5)", criterion="D")
     assert ly.design(study, 500).efficiency_bound > 0.98
+
+
+def test_one_more_run_compiles_nothing(caplog):
+    study = ly.Study({"t": ly.Range(0, 3)}, {"a": "guess(1)", "k": "guess(1)"}, CURVE)
+    ly.design(study, 3, criterion="D")
+    with jax.log_compiles():
+        ly.design(study, 4, criterion="D")
+    assert "Compiling" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["D", "A"])
+def test_closed_form_exchanges_match_the_objective(name):
+    design, options = GRID[[0, 1, 4, 6, 8], None], GRID[:, None]
+    with working() as settings:
+        objective = criterion_for(cubic(criterion=name), settings).objective(options, 5)
+        form = objective.closed_form(design[0])
+        gains = form.exchanges(form.vectors(design)).gains(form.vectors(options).T)
+        levels = objective.replaced(design, 1, options) - objective.value(design)
+    assert gains[1] == pytest.approx(levels * (4 if name == "D" else 1), abs=2e-3)

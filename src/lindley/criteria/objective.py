@@ -55,8 +55,6 @@ class Concave(Protocol):
 
     def level(self, score: Array) -> tuple[Array, Array]: ...
 
-    def is_singular(self, runs: np.ndarray) -> bool: ...
-
     def smoothed(self, gap: float) -> Self:
         """With any crease rounded off, by well under the efficiency `gap` that is left to close."""
 

@@ -12,7 +12,7 @@ from lindley.errors import OutOfTime
 from lindley.space.moves import Slide, slides_freely, sliding_blocks
 from lindley.space.space import Space
 
-WORST_LEVEL = -1e6  # stands for a singular design, since a line search needs a number
+_WORST_LEVEL = -1e6  # stands for a singular design, since a line search needs a number
 
 
 def polish(
@@ -54,7 +54,7 @@ def _ascend(
             raise control.out_of_time("the climb ended")
         calls += 1
         value, gradient = objective.value_and_gradient(slide.design_at(u))
-        return -runs * max(value, WORST_LEVEL), -runs * slide.gradient(gradient)
+        return -runs * max(value, _WORST_LEVEL), -runs * slide.gradient(gradient)
 
     def note(u: np.ndarray) -> None:
         path.append(u.copy())

@@ -49,8 +49,6 @@ class ColumnGeneration:
         self.pool_rows = [function.rows(pool)] if small else None
 
     def solve(self, start: np.ndarray, tolerance: float, rounds: int = 60) -> Weighted:
-        if self.function.is_singular(start):
-            start = np.vstack([start, self.pool[: 256 + 4 * self.size]])
         points = np.unique(start, axis=0)
         weights, ceiling = np.full(len(points), 1 / len(points)), np.inf
         gaps, found = [1.0], None

@@ -8,12 +8,10 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-from scipy.optimize import minimize
 
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Objective
 from lindley.effort.search import WORST_SLIP
-from lindley.search.polish import WORST_LEVEL
 from lindley.space.allowed import local_scale
 from lindley.space.slack import slack, within_budget, within_constraints
 from lindley.space.space import Space
@@ -119,27 +117,22 @@ class _Sizer:
             self.slips.append(worst)
 
     def _descend(self, ends: np.ndarray, slip: np.ndarray) -> np.ndarray:
-        """To a slip that no gradient step makes worse, nor moving one run to another corner."""
+        """To a worse corner, by exchanges if they can be afforded, and by Frank-Wolfe steps."""
         low, width = ends[0], ends[1] - ends[0]
-
-        def level(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            self.control.check()
-            design = low + flat.reshape(low.shape) * width
-            value, gradient = self.objective.value_and_gradient(design)  # in percent, for SciPy
-            return 100 * max(value, WORST_LEVEL), 100 * (gradient * width).ravel()
-
-        bounds = [(0, 1)] * slip.size
         runs = self.rng.permutation(len(slip))[: _EXCHANGED * self.thorough]
-        for _ in range(4 if self.thorough else 1):
+        for _ in range(4 if self.thorough else 10):
             before = slip.copy()
             for i in runs:
                 self.control.check()
                 places = np.vstack([slip[i], self.corners[: 2 * _STEPS]])
                 levels = self.objective.replaced(low + slip * width, i, low[i] + places * width[i])
                 slip[i] = places[levels.argmin()]
-            found = minimize(level, slip.ravel(), jac=True, bounds=bounds, options={"maxiter": 10})
-            slip = found.x.reshape(slip.shape)
-            if np.allclose(slip, before, atol=0.01):
+            self.control.check()
+            level, gradient = self.objective.value_and_gradient(low + slip * width)
+            downhill = np.where(gradient == 0, slip, gradient < 0)
+            if (downhill != slip).any() and self.objective.value(low + downhill * width) < level:
+                slip = downhill
+            if (slip == before).all():
                 break
         return slip
 

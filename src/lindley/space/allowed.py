@@ -81,7 +81,9 @@ def run_slopes(
 ) -> np.ndarray:
     """(runs, outputs, continuous factors): central differences, by fractions of each range."""
     steps = 1e-6 * np.diag(space.width)[space.continuous]
-    return np.stack([function(runs + s) - function(runs - s) for s in steps], axis=-1) / 2e-6
+    moved = runs + np.stack([steps, -steps])[:, :, None]  # in one call, which is most of the cost
+    above, below = function(moved.reshape(-1, runs.shape[1])).reshape(*moved.shape[:3], -1)
+    return np.moveaxis(above - below, 0, -1) / 2e-6
 
 
 def pool_of_runs(space: Space, rng: np.random.Generator, count: int = 4096) -> np.ndarray:

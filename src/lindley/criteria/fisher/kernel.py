@@ -17,7 +17,6 @@ from lindley.models.model import Model
 from lindley.numerics.arrays import Array
 
 _PER_DRAW = ("theta", "weights", "basis", "base", "focus", "offset")
-_SINGULAR = 1e-8  # of an average run's information
 # Powers of the mean that smooths a least eigenvalue. A higher one is closer, and harder to climb.
 _SMOOTHEST, _SKETCH_POWER, _SHARPEST = 8.0, 32.0, 2.0**15
 
@@ -115,10 +114,6 @@ class Information(Kernel):
     def sensitivities(self, rows: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """tr(R G R'). Under D that is the variance of a prediction, in units of the noise."""
         return np.einsum("dnrp,dnrp->n", times(rows, slope), rows)
-
-    def is_singular(self, runs: np.ndarray) -> bool:
-        matrix = self._matrix(self.rows(runs), np.full(len(runs), 1 / len(runs)))
-        return self.measure.whitened and np.linalg.eigvalsh(matrix)[:, 0].min() < _SINGULAR
 
     def smoothed(self, gap: float) -> Self:
         return replace(self, power=np.clip(_SMOOTHEST / np.float64(gap), _SMOOTHEST, _SHARPEST))

@@ -79,12 +79,10 @@ class ExplicitModel(Model):
         def with_slopes(x: tuple[Array, ...], inputs: tuple[Array, ...]) -> Any:
             data, pull_back = jax.vjp(partial(one, *x), *inputs)
             rows = [
-                jnp.stack(
-                    pull_back(jax.tree.unflatten(tree, unit)) if varies else [0.0] * len(inputs)
-                )
+                pull_back(jax.tree.unflatten(tree, unit)) if varies else [0.0] * len(inputs)
                 for unit, varies in zip(np.eye(len(varying)), varying, strict=True)
             ]
-            return data, jax.tree.unflatten(tree, rows)
+            return data, jax.tree.unflatten(tree, map(jnp.array, rows))
 
         return _at_all_pairs(with_slopes, theta, runs, states, axis=(0, 1))
 

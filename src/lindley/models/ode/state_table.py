@@ -99,7 +99,7 @@ class Tabulator:
     def __call__(self, theta: np.ndarray, runs: np.ndarray, slopes: bool) -> StateTable | None:
         """One table for these draws, whatever the runs: but those made already may lie outside."""
         beyond = tuple(_outside(self.factors[j], runs[:, j]) for j in self.columns)
-        return _table(self, theta.tobytes(), beyond, slopes)
+        return _table(self, theta.tobytes(), len(theta), beyond, slopes)
 
     def solve(self, theta: np.ndarray, axes: Sequence[Axis], slopes: bool) -> np.ndarray:
         """(draws, nodes of the grid, rows, states)"""
@@ -116,10 +116,12 @@ def _outside(factor: Factor, values: np.ndarray) -> frozenset[float]:
 
 
 @lru_cache(maxsize=24)  # the sets of draws of one search
-def _table(tabulator: Tabulator, draws: bytes, beyond: tuple, slopes: bool) -> StateTable | None:
+def _table(
+    tabulator: Tabulator, draws: bytes, count: int, beyond: tuple, slopes: bool
+) -> StateTable | None:
     if (axes := _grid(tabulator, beyond, slopes)) is None:
         return None
-    theta = np.frombuffer(draws).reshape(-1, tabulator.pilot.shape[1])
+    theta = np.frombuffer(draws).reshape(count, tabulator.pilot.shape[1])
     values = np.moveaxis(tabulator.solve(theta, axes, slopes), 1, 3)
     return jax.device_put(StateTable(axes, values)) if np.isfinite(values).all() else None
 

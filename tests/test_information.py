@@ -142,5 +142,7 @@ def test_a_rough_criterion_is_not_searched_on_gauss_nodes():
     factors = {"x": ly.Range(-3, 3), "z": ly.Range(-3, 3)}
     signal = "lognormal(log(0.1 + 1 / (1e-4 + (x - u)^2 + (z - v)^2)), 0.5)"
     study = ly.Study(factors, dict.fromkeys("uv", "normal(0, 1)"), signal, criterion="D", runs=4)
-    usual, forced = (ly.design(study, rule=rule, effort=0.2) for rule in ("auto", "gauss"))
-    assert usual.value > ly.evaluate(study, forced).value + 0.02
+    usual, forced = (
+        ly.design(study, rule=rule, effort=0.2, accuracy=0.01) for rule in ("auto", "gauss")
+    )
+    assert usual.value > ly.evaluate(study, forced, accuracy=0.01).value + 0.02

@@ -62,7 +62,7 @@ class Diagnosis:
 
     criterion: Criterion
     runs: np.ndarray
-    shares: np.ndarray
+    counts: np.ndarray
 
     @cached_property
     def found(self) -> Diagnostics | None:
@@ -70,16 +70,16 @@ class Diagnosis:
         criterion = copy.copy(self.criterion)
         criterion.settings = replace(criterion.settings, control=Control.current())
         with precise(), single_threaded(), suppress(OutOfTime):
-            return diagnose(criterion, self.runs, self.shares)
+            return diagnose(criterion, self.runs, self.counts)
         return None
 
 
-def diagnose(criterion: Criterion, runs: np.ndarray, shares: np.ndarray) -> Diagnostics:
-    """Of runs with no data yet, each made `shares` times."""
+def diagnose(criterion: Criterion, runs: np.ndarray, counts: np.ndarray) -> Diagnostics:
+    """Of runs with no data yet, each made `counts` times."""
     shown = Summarised(criterion.study)
-    sds = zip(shown.prior_moments[1], *posterior_sds(criterion, shown, runs, shares), strict=True)
+    sds = zip(shown.prior_moments[1], *posterior_sds(criterion, shown, runs, counts), strict=True)
     try:
-        fisher = _Information(criterion, shown, runs, shares)
+        fisher = _Information(criterion, shown, runs, counts)
         errors, spectrum = list(map(fisher.errors, range(len(shown.names)))), fisher.spectrum()
     except NoDerivative:
         errors, spectrum = [(np.nan, np.nan, False)] * len(shown.names), (0, 0, np.zeros(0), np.nan)
@@ -95,21 +95,21 @@ class _Information:
     """The Fisher information of a design and of any earlier data, at draws from the prior."""
 
     def __init__(
-        self, criterion: Criterion, shown: Summarised, runs: np.ndarray, shares: np.ndarray
+        self, criterion: Criterion, shown: Summarised, runs: np.ndarray, counts: np.ndarray
     ) -> None:
         study, model, prior = criterion.study, criterion.model, criterion.prior
         self.criterion, size = criterion, len(prior.names)
         each = draw_seconds(model.cost, size, len(runs))
         atoms = criterion.atoms(affordable(DIAGNOSTICS, each, 8, 256), "diagnostics")
-        steady = not study.rivals and is_constant(model)
-        if study.local or (steady and not shown.targets):
+        constant = not study.rivals and is_constant(model)
+        if study.local or (constant and not shown.targets):
             theta = prior.mean[None] if study.local else atoms.theta[:1]
             atoms = Atoms(atoms.z[:1], theta, np.ones(1))
         self.exact = len(atoms) == 1 or is_finite(prior)
-        theta, self.weights = atoms.theta[: 1 if steady else None], atoms.weights
+        theta, self.weights = atoms.theta[: 1 if constant else None], atoms.weights
         # Runs already learned from are part of the data, but the prior holds their precision.
         seen = study.history.complete if study.history else runs[:0]
-        new, earlier = root(model, theta, runs, shares), root(model, theta, seen)
+        new, earlier = root(model, theta, runs, counts), root(model, theta, seen)
         # The information says nothing, good or bad, of a parameter with which the responses jump.
         jumping = jumps(model, prior, np.vstack([runs, seen]), joined(new, earlier))
         self.active = shown.active(atoms.theta) & ~jumping
@@ -133,8 +133,8 @@ class _Information:
         if not (on := self.applies[:, j] & (self.weights > 0)).any():
             return np.nan, np.nan, False
         errors, weights = self.standard_errors[on, j], self.weights[on] / self.weights[on].sum()
-        mean, lone = weights @ errors, max(_DOMINANT, 3 * weights.max())
-        established = self.exact or (weights * errors).max() <= lone * mean
+        mean, largest_share = weights @ errors, max(_DOMINANT, 3 * weights.max())
+        established = self.exact or (weights * errors).max() <= largest_share * mean
         hidden = bool(weights @ np.isinf(errors) > _NEGLIGIBLE)
         return mean if established else np.inf, _quantile(errors, weights, 0.5), hidden
 

@@ -11,6 +11,8 @@ from lindley.space.space import Space
 
 MAX_GRID = 2_000_000  # runs: a longer list would take hundreds of megabytes
 NEARBY = 8192  # runs of a pool, among which the nearest is near enough
+_PROJECTION_STEPS = 30  # linear constraints take one, and one more for each bound that is met
+_THIN = 0.05  # of the box: rejection sampling leaves too few runs in a smaller region
 _DECADES = 100  # the ratio of a range's ends from which a log scale is usual
 
 
@@ -58,7 +60,7 @@ def project(space: Space, runs: np.ndarray, *only: object) -> np.ndarray:
         return np.hstack([c.margins(at) for c in constraints])
 
     runs, open_rows = runs.copy(), np.arange(len(runs))
-    for _ in range(30):
+    for _ in range(_PROJECTION_STEPS):
         now = margins(runs[open_rows])
         unmet = (np.where(equal, abs(now), -now) > 1e-13).any(axis=1)
         open_rows, now = open_rows[unmet], now[unmet]
@@ -121,9 +123,9 @@ def uniform_runs(space: Space, count: int, rng: np.random.Generator) -> np.ndarr
     if (listed := listed_runs(space)) is not None:
         return listed if len(listed) <= 32 * count else rng.choice(listed, count, replace=False)
     runs = box_runs(space, _sobol(count * (4 if space.constraints else 1), space, rng))
-    if (allowed := space.allows(runs)).mean() > 0.05:
+    if (allowed := space.allows(runs)).mean() > _THIN:
         return runs[allowed]
-    # A thin region, such as a mixture's: a random walk along differences stays within it.
+    # Differential-evolution Metropolis: differences of allowed runs keep to a mixture's plane.
     runs = rng.choice(pool_of_runs(space, rng), count)
     for _ in range(40 * int(space.continuous.sum())):
         step = (rng.permutation(runs) - rng.permutation(runs)) * space.continuous

@@ -108,8 +108,8 @@ class _Survey:
         for j in free:
             runs[:, j] = self.rng.choice(self._landmarks(j), len(runs))
         mean, sd = self._signals(self.theta[:1], runs)
-        oddity = np.nan_to_num(abs(mean - np.median(np.nan_to_num(mean), axis=1)[:, None]) / sd)
-        return np.vstack([runs[oddity.max(axis=0).argmax()], self.runs[:3]])
+        outlying = np.nan_to_num(abs(mean - np.median(np.nan_to_num(mean), axis=1)[:, None]) / sd)
+        return np.vstack([runs[outlying.max(axis=0).argmax()], self.runs[:3]])
 
     def marks(self, j: int) -> Marks | None:
         """Found on a fine grid, and then resolved by a finer one around them."""

@@ -33,7 +33,7 @@ def is_linear(study: Study) -> bool:
 
 @lru_cache(maxsize=16)
 def _proved_linear(model: Model, prior: Prior, goal: Targets | None) -> bool:
-    provable = model.differentiable and prior.standard
+    provable = model.traceable and prior.standard
     if not (provable and all(isinstance(family, Normal) for family in model.varies)):
         return False
 

@@ -57,6 +57,7 @@ def _traced(kind: Rows, model: Model, table: object, theta: Array, runs: Array) 
 
 
 def _compiled(kind: Rows, model: Model, theta: np.ndarray, runs: np.ndarray) -> Array:
+    # Only a black box needs a table here: that of an ODE would interpolate.
     table = None if model.differentiable else model.tabulate(theta, runs, True)
     return compiled(_traced, len(theta), 0)(kind, model, table, theta, runs)
 

@@ -145,3 +145,13 @@ def test_a_failed_solve_names_the_parameters():
 def test_mistakes_are_named(changes, message):
     with pytest.raises(ly.InputError, match=message):
         one_state(**{"rate": "-k * a"} | changes)
+
+
+def test_a_rival_may_be_an_ode_with_no_parameters():
+    def gain(first):
+        rivals = {"slow": first, "fast": ly.Rival({}, "normal(exp(-2 * t), 0.1)")}
+        return ly.evaluate(ly.Study({"t": ly.Range(0, 4)}, rivals=rivals), [[0.7]]).value
+
+    ode = ly.Ode("t", {"c": ly.State(initial=1, rate="-c")})
+    true = gain(ly.Rival({}, "normal(exp(-t), 0.1)"))
+    assert gain(ly.Rival({}, "normal(c, 0.1)", ode=ode)) == pytest.approx(true, abs=1e-4)

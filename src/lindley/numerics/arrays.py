@@ -99,7 +99,7 @@ def in_tiles(
         return in_chunks(partial(tile, draws), runs, shape[1], pad=True, axis=1)
 
     whole = in_chunks(strip, theta, shape[0], pad=True)
-    return jax.tree.map(partial(np.require, requirements="CW"), whole)  # JAX's are read-only
+    return jax.tree.map(partial(np.require, requirements=["C", "W"]), whole)  # not JAX's memory
 
 
 def to_numpy(tree: Any) -> Any:

@@ -28,11 +28,13 @@ class Prior:
             start += part.size
 
     def values(self, z: Array) -> Array:
-        return library(z).concatenate([part.values(own) for part, own in self._split(z)], axis=-1)
+        each = [part.values(own) for part, own in self._split(z)]
+        return library(z).concatenate(each or [z], axis=-1)  # a rival may have no parameters
 
     def latent(self, uniforms: np.ndarray) -> np.ndarray:
         """Draws of z, one for each row of uniforms."""
-        return np.concatenate([part.latent(own) for part, own in self._split(uniforms)], axis=-1)
+        each = [part.latent(own) for part, own in self._split(uniforms)]
+        return np.concatenate(each or [uniforms], axis=-1)
 
     def log_density(self, z: Array) -> Array:
         return sum(part.log_density(own) for part, own in self._split(z))

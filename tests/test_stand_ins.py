@@ -153,7 +153,9 @@ def test_a_design_is_no_worse_than_the_even_one():
 
 
 def test_rounding_within_limits_comes_near_the_exact_design():
-    rounded = ly.design(CASES / "rounded.toml", approximate=True).rounded
+    weighted = ly.design(CASES / "rounded.toml", approximate=True)
+    rounded = weighted.rounded
+    assert weighted.runs.ravel() == pytest.approx([0, 5, 10])
     assert rounded.value == pytest.approx(ly.design(CASES / "rounded.toml").value, abs=0.03)
     assert (1 + rounded.runs).sum() <= 30 + 1e-9 and np.diff(rounded.runs[:, 0]).min() >= 1 - 1e-9
 

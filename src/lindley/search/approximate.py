@@ -69,15 +69,20 @@ def _on_least_support(solver: ColumnGeneration, found: Weighted, tolerance: floa
     floor, heaviest = solver.level(support, shares) - tolerance / 2, np.argsort(-shares)
     for radius in (0.06, 0.01, 1e-3, 0):
         kept = heaviest[shares[heaviest] > 1e-5 * bool(radius)]
-        centres, cluster = merged(solver.space, support[kept], shares[kept], radius)
-        points = project(solver.space, centres)
-        weights = np.bincount(cluster, shares[kept]) / shares[kept].sum()
+        points, weights = _merged(solver.space, support[kept], shares[kept], radius)
         if solver.space.allows(points).all():
             points, weights = _polished(solver, points, weights, tolerance)
             if solver.level(points, weights) >= floor:
                 break
     value, ceiling, _ = solver.inspect(points, weights)
     return Weighted(points, weights, value, min(ceiling, found.ceiling))
+
+
+def _merged(
+    space: Space, points: np.ndarray, weights: np.ndarray, radius: float
+) -> tuple[np.ndarray, np.ndarray]:
+    centres, cluster = merged(space, points, weights + 1e-300, radius)
+    return project(space, centres), np.bincount(cluster, weights) / weights.sum()
 
 
 def _polished(
@@ -95,6 +100,10 @@ def _polished(
             break
         weights = solver.fit(padded[:count], weights, tolerance / 10)
     points = shortened(objective, space, padded, level - max(tolerance**2, 1e-10))[:count]
+    fewer, joined = _merged(space, points, weights, 1e-3)  # polishing can bring two together
+    allowed = len(fewer) < count and space.allows(fewer).all()
+    if allowed and solver.level(fewer, joined) > level - tolerance / 100:
+        return _polished(solver, fewer, joined, tolerance)
     weights = solver.fit(points, weights, tolerance / 100)
     return points[weights > 0], weights[weights > 0]
 

@@ -45,30 +45,33 @@ class Information(Kernel):
         shifted = np.where(runs == 0, float(self.zero), runs)
         return self.model.tabulate(np.asarray(self.theta), shifted, True)
 
-    def _traced_rows(self, runs: Array) -> Array:
+    def _traced_rows(self, runs: Array, counts: Array) -> Array:
+        """Scaled by the roots of the counts first, where that takes no pass of its own."""
         shifted = jnp.where(runs == 0, runs + self.zero, runs)
-        return times(information_rows(self.model, self.theta, shifted), self.basis)
+        rows = information_rows(self.model, self.theta, shifted)
+        return times(rows * jnp.sqrt(counts)[:, None, None], self.basis)
 
-    def _matrix(self, rows: Array, counts: Array) -> Array:
+    def _matrix(self, rows: Array, counted: Array) -> Array:
         flat = (len(rows), -1, self.base.shape[-1])
-        return self.base + (rows * counts[:, None, None]).reshape(flat).mT @ rows.reshape(flat)
+        return self.base + counted.reshape(flat).mT @ rows.reshape(flat)
 
-    def of_counts(self, rows: Array, counts: Array) -> tuple[Array, Array]:
+    def _of_matrix(self, matrix: Array) -> tuple[Array, Array]:
         """The score, and its derivative G by each draw's M."""
-        values, slopes = self.measure(self._matrix(rows, counts), self.focus, self.power)
+        values, slopes = self.measure(matrix, self.focus, self.power)
         return self.weights @ (values + self.offset), self.weights[:, None, None] * slopes
 
     def score(self, design: Array, counts: Array) -> Array:
-        rows = self._traced_rows(design)
+        rows = self._traced_rows(design, counts)
         fixed = jax.lax.stop_gradient(rows)
-        value, slope = self.of_counts(fixed, counts)
+        value, slope = self._of_matrix(self._matrix(fixed, fixed))
         # tr(G dM) is zero, but has the score's gradient without differentiating a factorisation.
-        return value + 2 * ((rows - fixed) * counts[:, None, None] * times(fixed, slope)).sum()
+        return value + 2 * ((rows - fixed) * times(fixed, slope)).sum()
 
     def replaced(self, design: Array, counts: Array, i: Array, options: Array) -> Array:
-        rows, runs = self._traced_rows(jnp.concatenate([design, options])), len(design)
-        others = self._matrix(rows[:, :runs], counts * (jnp.arange(runs) != i))
-        values = self.measure.added(others, self.focus, self.power, rows[:, runs:])
+        counts = jnp.concatenate([counts.at[i].set(0), jnp.ones(len(options))])
+        rows = self._traced_rows(jnp.concatenate([design, options]), counts)
+        others, offered = rows[:, : len(design)], rows[:, len(design) :]
+        values = self.measure.added(self._matrix(others, others), self.focus, self.power, offered)
         return self.weights @ (values + self.offset[:, None])
 
     def seconds(self, runs: int) -> tuple[float, float]:
@@ -110,6 +113,9 @@ class Information(Kernel):
 
     def rows(self, runs: np.ndarray) -> np.ndarray:
         return np.concatenate(list(self.chunks(runs)), axis=1)
+
+    def of_counts(self, rows: np.ndarray, counts: np.ndarray) -> tuple[float, np.ndarray]:
+        return self._of_matrix(self._matrix(rows, rows * counts[:, None, None]))
 
     def sensitivities(self, rows: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """tr(R G R'). Under D that is the variance of a prediction, in units of the noise."""

@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 
 import lindley as ly
-from lindley.posterior.belief import Stratum
+from lindley.posterior.strata import Stratum
 
 X = {"x": ly.Range(-1, 1)}
 NORMALS = {"a": "normal(0, 1)", "b": "normal(0, 1)"}

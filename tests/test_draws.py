@@ -9,7 +9,7 @@ from scipy import stats
 
 import lindley as ly
 from lindley.numerics.arrays import precise
-from lindley.priors.gaussians import fit_gaussians
+from lindley.priors.normal_mixture import fit_gaussians
 from lindley.priors.rules import sampled_atoms
 
 X = {"x": ly.Range(-1, 1)}

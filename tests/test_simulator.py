@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import lindley as ly
-from lindley.search.zoom import neighbours, thinned
 from lindley.space.allowed import pool_of_runs
+from lindley.space.mesh import coarse_mesh, neighbours
 
 X, THETA = {"x": ly.Range(0, 2)}, {"theta": ly.Uniform(0.5, 5)}
 LINE = {"a": "normal(0, 1)", "b": "normal(0, 1)"}
@@ -240,7 +240,7 @@ def test_every_run_tried_is_allowed(low, width, gap, reach):
     factors = {"x": ly.Range(low, low + width, min_gap=gap * width), "n": ly.Levels([0, 0.2, 1])}
     limit = f"(x - {low}) / {width} + n <= {reach}"
     study = ly.Study(factors, LINE, line, constraints=[limit])
-    pool = thinned(study, pool_of_runs(study.space, np.random.default_rng(0), 256), 1)
+    pool = coarse_mesh(study.space, pool_of_runs(study.space, np.random.default_rng(0), 256), 0, 1)
     x, n = np.vstack([pool, neighbours(study.space, pool[:5], 1)]).T
     assert ((x >= low) & (x <= low + width) & ((x - low) / width + n <= reach + 1e-8)).all()
     assert set(n) <= {0, 0.2, 1}

@@ -14,13 +14,14 @@ from lindley.criteria.catalogue import kind_of
 from lindley.errors import InputError, NoAnswer
 from lindley.factors import decode
 from lindley.files.writing import write_bytes
+from lindley.inference.likelihood import Likelihood
+from lindley.inference.smc import resample
 from lindley.numerics.arrays import precise
-from lindley.posterior.belief import Stratum, pooled
 from lindley.posterior.choice import OPTIONS, best_run
-from lindley.posterior.data import Likelihood, read_data
+from lindley.posterior.data import read_data
 from lindley.posterior.journal import Journal
 from lindley.posterior.sampling import checked
-from lindley.posterior.smc import resample
+from lindley.posterior.strata import Stratum, pooled
 from lindley.posterior.tracker import Tracker
 from lindley.results.posterior import Posterior, Summary
 from lindley.settings import Settings

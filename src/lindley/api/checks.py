@@ -43,7 +43,7 @@ def _checked(result: Design, curves: Curves) -> Design:
     if curves.singular or not curves.defined:
         return replace(result, robustness=[])
     robustness = []
-    if not callable(result.study.criterion):  # a user's function has no efficiency
+    if result.kind.has_efficiency:
         robustness = sensitivity(result, accuracy=curves.criterion.settings.accuracy).blocks()
     return replace(result if result.even else _with_even(result, curves), robustness=robustness)
 

@@ -50,7 +50,7 @@ def design(
     with working_on(study, runs, **options) as (study, settings):
         scorer = criterion_for(surveyed(study), settings)
         check_windows(scorer, windows, bool(approximate))
-        if tiebreak and not scorer.often_singular:
+        if tiebreak and not scorer.has_ties:
             raise InputError("A tiebreak goes with the criterion fisher. Remove it.")
         pool = allowed_runs(scorer)
         with suppress(OutOfTime):
@@ -64,7 +64,7 @@ def design(
 
 
 def _exact(criterion: Criterion, pool: np.ndarray, tiebreak: Any) -> Design:
-    """Search, rank any ties, score, set against an even design, and bound."""
+    """Multistart, rank any ties, score, set against an even design, and bound."""
     study, control = criterion.study, criterion.settings.control
     if not (study.runs or study.budget):
         raise InputError("How many runs? Give --runs, or `runs` in the study's [design] section.")
@@ -76,7 +76,7 @@ def _exact(criterion: Criterion, pool: np.ndarray, tiebreak: Any) -> Design:
         evens = even_designs(study.space, len(optima.best), pool)
     result = None
     with suppress(OutOfTime):
-        if criterion.often_singular and not control.expired:
+        if criterion.has_ties and not control.expired:
             result = untied(criterion.relaxed(pool), pool, optima, tiebreak)
     result = result or scored_if_time(criterion, optima.best)
     with suppress(OutOfTime):
@@ -116,7 +116,7 @@ def _weighted(
     method = method_for(criterion)
     found, bound = method.weights(relaxed, pool, efficiency)
     with suppress(OutOfTime):
-        if criterion.often_singular and method.covers_space:
+        if criterion.has_ties and method.covers_space:
             tied, found = found, untied_weights(relaxed, pool, found, tiebreak)
             values = (relaxed.assess(one.points, one.weights).value for one in (found, tied))
             bound = bound and bound * min(criterion.efficiency(*values) or 0, 1)

@@ -89,7 +89,7 @@ def check_windows(criterion: Criterion, efficiency: float | None, weighted: bool
     if not method_for(criterion).covers_space:
         raise InputError("Windows take too many calls for a simulator. Use compare on a few slips.")
     study = criterion.study
-    if weighted or not study.space.continuous.any() or callable(study.criterion):
+    if weighted or not study.space.continuous.any() or not criterion.has_efficiency:
         raise InputError(
             "Windows need an exact design, a factor with a range, and a built-in criterion."
         )

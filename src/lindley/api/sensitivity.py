@@ -1,7 +1,6 @@
 """How much a design depends on the assumptions behind it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -22,7 +21,7 @@ from lindley.results.sensitivity import Scenario, Sensitivity
 from lindley.search.approximate import best_weights
 from lindley.search.exact import objective_near, optimise
 from lindley.search.method import method_for
-from lindley.search.multistart import Search
+from lindley.search.multistart import Multistart
 from lindley.search.polish import polish
 from lindley.space.allowed import even_design
 from lindley.study.changes import has_noise, with_more_noise, with_prior_moved
@@ -48,7 +47,7 @@ def sensitivity(
     """
     if not isinstance(design, Design):
         raise InputError("Give the result of ly.design, ly.evaluate or ly.next.")
-    if callable(design.study.criterion):
+    if not design.kind.has_efficiency:
         raise InputError("A criterion of your own has no efficiency. Evaluate the design under D.")
     for name, value in {"wider": wider, "shift": shift, "noise": noise}.items():
         if not (is_number(value) and 0 < value <= 100):
@@ -148,8 +147,10 @@ def _climbed(
 ) -> np.ndarray:
     """Exchanges on a sketch, and then a few gradient steps on the objective itself."""
     space, settings = criterion.study.space, criterion.settings
-    if objective.noise > 1e-6:  # its blocks are samples, and two will do
-        objective = replace(objective, kernels=objective.kernels[:2])
+    if objective.noise > 1e-6:  # its blocks are samples
+        objective = objective.coarse()
     seconds = SINGLE_START_SECONDS * settings.effort
-    rough = Search(objective, space, pool, len(start), settings, seconds).start((0, start, False))
+    rough = Multistart(objective, space, pool, len(start), settings, seconds).start(
+        (0, start, False)
+    )
     return polish(objective, space, rough.design, settings.control, steps=6, tolerance=1e-4)[0]

@@ -48,7 +48,7 @@ def _second_criterion(fisher: Criterion, tiebreak: Any) -> Criterion:
     study = fisher.study
     asked = study.asking(criterion=tiebreak or ("D" if study.prior.are(Guess).any() else "shannon"))
     # Only the functions of the Fisher information, which take weights, have a local form.
-    local = study.local and kind_of(asked).takes_weights
+    local = study.local and kind_of(asked).can_be_local
     return criterion_for(asked.asking(local=local), fisher.settings)
 
 

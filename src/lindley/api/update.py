@@ -14,12 +14,12 @@ from lindley.api.session import OVERRIDES, posed, working, working_on
 from lindley.control import Progress
 from lindley.errors import OutOfTime
 from lindley.files.sheets import Source
-from lindley.posterior.belief import log_masses, pooled
 from lindley.posterior.checks import contradictions
 from lindley.posterior.data import read_data
 from lindley.posterior.emulation import posterior_of
 from lindley.posterior.sampling import Sample
-from lindley.priors.gaussians import effective_count
+from lindley.posterior.strata import log_masses, pooled
+from lindley.priors.normal_mixture import effective_count
 from lindley.priors.rules import gauss_atoms, sampled_atoms
 from lindley.results.posterior import Next, Posterior, Summary
 from lindley.settings import Settings

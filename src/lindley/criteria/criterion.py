@@ -5,7 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from lindley import literature
 from lindley.criteria.objective import Objective
+from lindley.effort.costs import affordable
+from lindley.effort.inference import PROBE
 from lindley.errors import InputError
 from lindley.estimators.estimate import Estimate
 from lindley.priors.marginals import Guess
@@ -19,6 +22,10 @@ class Criterion:
 
     name: str
     label: ClassVar[str]  # what the value is, for people
+    brief: ClassVar[str] = ""  # the same for an axis, if its name will not do
+    sources: ClassVar[tuple[str, ...]] = (literature.ALPHABET, literature.REVIEW)
+    has_efficiency: ClassVar[bool] = True
+    can_be_local: ClassVar[bool] = False
     uses_prior: ClassVar[bool] = True  # what is already known counts beside the data
     needs_rank: ClassVar[bool] = False  # it has no value unless the data alone estimate the targets
     singular_value: ClassVar[float] = -np.inf  # what it gives if they do not
@@ -26,7 +33,7 @@ class Criterion:
     takes_weights: ClassVar[bool] = False  # it can score an approximate design
     over_region: ClassVar[bool] = False  # it needs the model at all the allowed runs
     has_slope: ClassVar[bool] = True  # by the weights, even at the optimum
-    often_singular: ClassVar[bool] = False  # its best design may not estimate the parameters
+    has_ties: ClassVar[bool] = False  # many designs share its best value, and may be singular
     in_loop: ClassVar[bool] = False  # the ask-and-tell loop can choose runs by it
 
     def __init__(self, study: Study, settings: Settings) -> None:
@@ -74,13 +81,9 @@ class Criterion:
             prior, count, rng, self.settings.rule
         )
 
-    def affordable(self, seconds: float, each: float, least: int, most: int) -> int:
-        """The power of 2 from `least` to `most` that fits, if one item takes `each` seconds."""
-        return int(np.clip(2 ** np.floor(np.log2(seconds / each)), least, most))
-
     def check_model(self, runs: np.ndarray) -> None:
         """Refuse a model that is no distribution somewhere, before the long work."""
-        count = self.affordable(0.02, len(runs) * self.model.cost, 1, 256)
+        count = affordable(PROBE / 5, len(runs) * self.model.cost, 1, 256)
         self.model(self.atoms(count, "search").theta[:count], runs)
 
     def require_priors(self) -> None:

@@ -96,7 +96,7 @@ def emulating(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
     return assessed
 
 
-def sharpening(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
+def with_control_variate(assess: Callable[..., Estimate]) -> Callable[..., Estimate]:
     """Gives a Fisher-based `assess` of a simulator its emulator as a control variate.
 
         mean_few(simulator) - mean_few(emulator) + mean_many(emulator)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 
+from lindley import literature
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.objective import Kernel, Objective, padded_size
 from lindley.criteria.shannon.criterion import Shannon
@@ -34,7 +35,7 @@ class Entropy(Shannon):
     """The entropy of the data is the gain plus the entropy of the noise."""
 
     name, label = "entropy", "Marginal entropy of the data"
-    in_loop = False
+    brief, sources, in_loop = "", (literature.LINDLEY, literature.ENTROPY), False
 
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)
@@ -95,6 +96,9 @@ class _Spread(Kernel):
         counts = jnp.append(np.ones(len(self.done)), counts)
         return counts @ self._each(jnp.concatenate([self.done, design]))
 
+    def evaluated(self, runs: np.ndarray) -> np.ndarray:
+        return np.vstack([self.done, runs])
+
     def padded(self, runs: int) -> int:
         return padded_size(runs)
 
@@ -108,7 +112,7 @@ class _Spread(Kernel):
 
 class LargeVariance(Criterion):
     name, label = "large-variance", "Large-variance approximation to the gain"
-    in_nats = True
+    sources, in_nats = Entropy.sources, True
 
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)

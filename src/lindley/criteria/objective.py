@@ -124,10 +124,11 @@ class Kernel:
 
     def table(self, runs: np.ndarray) -> Any:
         """What a costly model can work out before a design of these runs is scored."""
-        whole = np.concatenate([np.asarray(getattr(self, "done", runs[:0])), runs])
-        if pooling := getattr(self, "pooling", None):
-            whole = np.asarray(pooling.runs)
-        return self.model.tabulate(np.asarray(self.theta), whole, False)
+        return self.model.tabulate(np.asarray(self.theta), self.evaluated(runs), False)
+
+    def evaluated(self, runs: np.ndarray) -> np.ndarray:
+        """The runs at which the model is needed, to score these."""
+        return runs
 
     def reading(self, table: Any) -> "Kernel":
         return self if table is None else replace(self, model=self.model.reading(table))  # type: ignore[type-var]

@@ -52,7 +52,7 @@ class _Round:
         for mean in means:
             mean.extend(sets)
         self.means, self.tolerance, simulation = means, tolerance, means[0].simulation
-        self.method, self.settings = means[0].sampler.name, simulation.settings
+        self.sampler, self.settings = means[0].sampler, simulation.settings
         self.sets = min(sets, *(mean.done for mean in means))
         self.terms = [mean.terms(self.sets) for mean in means]
         self.replicates = _replicates(means, self.terms)
@@ -115,7 +115,8 @@ class _Round:
             low, high = np.clip(self.value + reach * np.array([-1, 1]), *limits).tolist()
             interval = low, high
         value = float(np.clip(self.value, *limits))
-        return Estimate(value, self.method, self.replicates, self.bias, interval)
+        method, sources = self.sampler.name, self.sampler.sources
+        return Estimate(value, method, self.replicates, self.bias, interval, sources)
 
 
 def _replicates(means: list[Mean], terms: list[Terms]) -> np.ndarray:

@@ -19,6 +19,7 @@ class Estimate:
     replicates: np.ndarray = field(default_factory=lambda: np.zeros(0))
     bias: float = 0.0
     interval: tuple[float, float] | None = None  # all that is established, if work stopped short
+    sources: tuple[str, ...] = ()  # of the method
     closed_form: bool = False
     details: dict[str, Any] = field(default_factory=dict)  # further figures, as JSON data
 
@@ -28,7 +29,7 @@ class Estimate:
 
     def minus(self, other: "Estimate") -> tuple[float, float]:
         """The difference, and its error."""
-        if len(self.replicates) != len(other.replicates) or self.method != other.method:
+        if len(self.replicates) != len(other.replicates) or self.sources != other.sources:
             return self.value - other.value, math.hypot(self.error, other.error)
         noise = standard_error(self.replicates - other.replicates)
         return self.value - other.value, math.hypot(noise, max(self.bias, other.bias))

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from lindley import literature
 from lindley.effort import inference as effort
 from lindley.effort.costs import SPECIAL_FUNCTION
 from lindley.estimators.bounds import Weighed
@@ -31,7 +32,7 @@ class Importance:
     starts: int
     curved: bool = False
     estimand: Estimand = field(default_factory=Estimand)
-    name, setup = "importance sampling", 0.0
+    name, sources, setup = "importance sampling", (literature.IMPORTANCE_SAMPLING,), 0.0
 
     @property
     def cost(self) -> float:

@@ -19,7 +19,7 @@ class Observed:
 
     problem: Problem
     name = "observed information at the mode"
-    count, setup = 0, 0.0
+    count, setup, sources = 0, 0.0, ()
 
     @property
     def cost(self) -> float:

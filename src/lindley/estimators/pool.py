@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from scipy.special import logsumexp
 
+from lindley import literature
 from lindley.effort.costs import COMPILATION, pairs_at_once
 from lindley.estimators.bounds import Weighed
 from lindley.estimators.estimands import Estimand
@@ -42,7 +43,7 @@ class Pool:
     simulation: Simulation
     count: int
     estimand: Estimand = field(default_factory=Estimand)
-    memory = 16
+    memory, sources = 16, (literature.NESTED_MONTE_CARLO,)
 
     @property
     def name(self) -> str:

@@ -31,6 +31,9 @@ class Sampler(Protocol):
     def name(self) -> str: ...
 
     @property
+    def sources(self) -> tuple[str, ...]: ...
+
+    @property
     def count(self) -> int:
         """Draws for each data set."""
 

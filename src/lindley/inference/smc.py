@@ -13,7 +13,12 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp, softmax
 
 from lindley.control import Control
-from lindley.priors.gaussians import Gaussians, effective_count, fit_gaussians, memberships
+from lindley.priors.normal_mixture import (
+    NormalMixture,
+    effective_count,
+    fit_gaussians,
+    responsibilities,
+)
 
 # Maps points (n, d) to two log densities (n, 2). The target at temperature b is the first plus b
 # times the second.
@@ -73,11 +78,11 @@ def _rise(log_likelihoods: np.ndarray, most: float) -> float:
     return float(np.exp(brentq(surplus, np.log(_LEAST_RISE), np.log(most), xtol=0.01)))
 
 
-def defensive(fit: Gaussians) -> Gaussians:
+def defensive(fit: NormalMixture) -> NormalMixture:
     """With a little of its mass further out, and a little everywhere, so that nothing is missed."""
     size = fit.means.shape[1]
-    wider = Gaussians(fit.shares, fit.means, fit.roots * (1 + 2 / np.sqrt(size)))
-    return Gaussians.blend((0.9, fit), (0.08, wider), (0.02, Gaussians.standard(size)))
+    wider = NormalMixture(fit.shares, fit.means, fit.roots * (1 + 2 / np.sqrt(size)))
+    return NormalMixture.blend((0.9, fit), (0.08, wider), (0.02, NormalMixture.standard(size)))
 
 
 class _Metropolis:
@@ -101,7 +106,7 @@ class _Metropolis:
 
         def log_ratio(at: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             """Of the target to the mixture; and the cumulative chances of its components."""
-            fitted, members = memberships(mixture.terms(at))
+            fitted, members = responsibilities(mixture.terms(at))
             tempered = temperature * own[:, 1] if temperature else 0
             return own[:, 0] + tempered - fitted, members.cumsum(axis=0)
 

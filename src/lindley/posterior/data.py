@@ -9,7 +9,6 @@ import numpy as np
 
 from lindley.errors import InputError
 from lindley.files.sheets import Source
-from lindley.inference.likelihood import Likelihood as Likelihood
 from lindley.space.space import read_runs
 from lindley.study.study import Study
 

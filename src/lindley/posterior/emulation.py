@@ -7,12 +7,12 @@ from scipy.special import logsumexp, softmax
 
 from lindley.effort.models import POSTERIOR_FIT, WORTH_EMULATING
 from lindley.errors import NoAnswer
+from lindley.inference.likelihood import Likelihood
+from lindley.inference.smc import Particles, resample
 from lindley.models.blackbox.emulator import MISFIT, Demand
-from lindley.posterior.belief import Stratum
-from lindley.posterior.data import Likelihood
 from lindley.posterior.sampling import Sample, sample_posterior
-from lindley.posterior.smc import Particles, resample
-from lindley.priors.gaussians import effective_count
+from lindley.posterior.strata import Stratum
+from lindley.priors.normal_mixture import effective_count
 from lindley.settings import Settings
 from lindley.study.history import History
 

@@ -12,9 +12,9 @@ from scipy.special import chdtri, logsumexp, softmax
 
 from lindley.inference.likelihood import Likelihood
 from lindley.inference.smc import Particles
-from lindley.posterior.belief import LEAST_MASS, Stratum
-from lindley.priors.gaussians import Gaussians
+from lindley.posterior.strata import LEAST_MASS, Stratum
 from lindley.priors.marginals import Discrete
+from lindley.priors.normal_mixture import NormalMixture
 from lindley.priors.rules import uniforms
 
 RESTART_SHARE = 0.05  # once missed modes hold more than this, the particles start again from them
@@ -32,7 +32,7 @@ _SUSPECTED, _CONFIRMED = 3, 2
 class Modes:
     """Normal approximations at the peaks, in the coordinates of a stratum's particles."""
 
-    normals: Gaussians
+    normals: NormalMixture
     log_masses: np.ndarray  # by Laplace's method
     hits: int  # how many of the starts reached the highest peak
 
@@ -88,7 +88,9 @@ def with_missed_modes(
         return stratum, 0.0
     around = modes.normals[missed]
     # Equal shares give a slight mode as many draws as a great one.
-    proposal = Gaussians(np.full(len(around), 1 / len(around)), around.means, _WIDER * around.roots)
+    proposal = NormalMixture(
+        np.full(len(around), 1 / len(around)), around.means, _WIDER * around.roots
+    )
     points = proposal.draw(rng.random((count := _DRAWS * len(around), size)))
     points = points[(around.distances(points) < reach).any(axis=0)]
     density = stratum.log_posterior(data, points)

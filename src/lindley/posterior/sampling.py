@@ -11,7 +11,6 @@ from lindley.effort import inference as effort
 from lindley.errors import OutOfTime
 from lindley.inference.likelihood import Likelihood
 from lindley.numerics.arrays import power_of_two
-from lindley.posterior.belief import COMPONENTS, Stratum, first_strata, log_masses, pooled
 from lindley.posterior.modes import (
     RESTART_SHARE,
     Modes,
@@ -21,7 +20,8 @@ from lindley.posterior.modes import (
     trimmed,
     with_missed_modes,
 )
-from lindley.priors.gaussians import effective_count
+from lindley.posterior.strata import COMPONENTS, Stratum, first_strata, log_masses, pooled
+from lindley.priors.normal_mixture import effective_count
 from lindley.settings import Settings
 from lindley.study.history import History
 

@@ -7,7 +7,6 @@ import numpy as np
 from lindley.effort import inference as effort
 from lindley.inference.likelihood import Likelihood
 from lindley.numerics.arrays import power_of_two
-from lindley.posterior.belief import Stratum, first_strata, log_masses
 from lindley.posterior.modes import (
     RESTART_SHARE,
     find_modes,
@@ -16,6 +15,7 @@ from lindley.posterior.modes import (
     with_missed_modes,
 )
 from lindley.posterior.sampling import particle_count
+from lindley.posterior.strata import Stratum, first_strata, log_masses
 from lindley.settings import Settings
 from lindley.study.history import History
 

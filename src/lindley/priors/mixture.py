@@ -8,8 +8,8 @@ from scipy.linalg import block_diag
 from scipy.special import ndtr, ndtri
 
 from lindley.numerics.arrays import Array, library
-from lindley.priors.gaussians import Gaussians, fit_gaussians, from_moments
 from lindley.priors.marginals import Discrete, Marginal
+from lindley.priors.normal_mixture import NormalMixture, fit_gaussians, from_moments
 from lindley.priors.prior import Prior
 
 MAX_COMPONENTS = 48  # in all cells together: each adds to the cost of every density
@@ -21,10 +21,10 @@ def smoothed(base: Prior, points: np.ndarray, weights: np.ndarray) -> Marginal:
     """The distribution of which these are draws. They are in the coordinates of `base`."""
     if base.are(Discrete).all():
         return Discrete(base.values(points).tolist(), weights.tolist())
-    return Mixture(base, points, weights / weights.sum())
+    return MixturePrior(base, points, weights / weights.sum())
 
 
-class Mixture(Marginal):
+class MixturePrior(Marginal):
     """Normal components in the coordinates of another prior, so that its limits still hold.
 
     Discrete parameters stay discrete: the first of their coordinates picks a cell, which is one
@@ -42,7 +42,7 @@ class Mixture(Marginal):
         members = np.split(np.argsort(cell), np.cumsum(np.bincount(cell))[:-1])
         # The likeliest cell comes first, and lends its covariance to those with few points.
         like, centres, roots, kept = None, [], [], list[float]()
-        self.shapes: dict[int, Gaussians] = {}  # for the cells that one normal does not fit
+        self.shapes: dict[int, NormalMixture] = {}  # for the cells that one normal does not fit
         for c in np.argsort(-shares)[: np.sum(shares > _LEAST_SHARE)]:
             own, mass = points[members[c]], weights[members[c]]
             whole = from_moments(own[:, self.free], mass[None], like)
@@ -68,7 +68,7 @@ class Mixture(Marginal):
         return self.base, *(a.tobytes() for a in (self.centres, self.roots, self.edges, *shapes))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Mixture) and self._key == other._key
+        return isinstance(other, MixturePrior) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -138,7 +138,7 @@ class Mixture(Marginal):
     def sds(self) -> np.ndarray:
         return self._sd
 
-    def moved(self, scales: np.ndarray, shifts: np.ndarray) -> "Mixture":
+    def moved(self, scales: np.ndarray, shifts: np.ndarray) -> "MixturePrior":
         """In the coordinates where each parameter has one of its own, and within each cell."""
         mixing = block_diag(*(part.mixing for part in self.base.parts))
         unmixing, roots, moved = np.linalg.inv(mixing), mixing @ self.roots, copy.copy(self)

@@ -42,7 +42,7 @@ class Prior:
     def nodes(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
         return [rule for part in self.parts for rule in part.nodes(count)]
 
-    def stretch(self, z: np.ndarray) -> np.ndarray:
+    def jacobian(self, z: np.ndarray) -> np.ndarray:
         """The Jacobian d theta / d z, (draws, p, p). A discrete parameter has a zero column."""
         steps = _STEP * np.diag(~self.are(m.Discrete))
         change = self.values(z[:, None] + steps) - self.values(z[:, None] - steps)

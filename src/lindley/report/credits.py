@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
-from lindley import __version__
+from lindley import __version__, literature
 from lindley.factors import decode
 from lindley.models.rivals import Rival
-from lindley.report import sources
 from lindley.report.parts import Code, Item, Listing
 from lindley.results.base import Result
 from lindley.results.blocks import Table
@@ -29,16 +28,16 @@ _STATED = (
 def credits(result: Result, design: Design | None, study: Study | None, command: str) -> list[Item]:
     """`design` is the one that the result is about, if any."""
     found = result.posterior if isinstance(result, Next) else result
-    methods, references = (_methods(design), sources.of_design(design)) if design else ({}, [])
+    methods, references = (_methods(design), _references(design)) if design else ({}, [])
     if isinstance(found, Selection):
         methods = {"search": found.method, "upper bound": found.bound_method}
         references += found.references
     if isinstance(found, Posterior):
         methods["posterior"] = f"{found.method}, on {found.used:,} rows of data"
-        references += [] if found.exact else [sources.SEQUENTIAL_MONTE_CARLO]
+        references += [] if found.exact else [literature.SEQUENTIAL_MONTE_CARLO]
     if study and (study.ode or any(rival.ode for rival in (study.rivals or {}).values())):
         methods["differential equations"] = "adaptive Runge-Kutta or Rosenbrock steps"
-        references.append(sources.RUNGE_KUTTA)
+        references.append(literature.RUNGE_KUTTA)
     methods["seed"] = str(vars(design or result)["seed"])
     libraries = ["numpy", "scipy", *(["jax"] if study else [])]
     methods["versions"] = ", ".join(
@@ -52,6 +51,16 @@ def credits(result: Result, design: Design | None, study: Study | None, command:
         Listing("Methods", [f"{name.capitalize()}: {text}." for name, text in methods.items()]),
         *([Listing("References", references)] if references else []),
     ]
+
+
+def _references(design: Design) -> list[str]:
+    used = {
+        literature.EQUIVALENCE: design.efficiency_bound is not None,
+        literature.ROUNDING: design.rounded,
+        literature.RIVALS: design.study.rivals,
+    }
+    others = (source for source, applies in used.items() if applies)
+    return [*design.kind.sources, *design.estimate.sources, *others]
 
 
 def _methods(design: Design) -> dict[str, str]:

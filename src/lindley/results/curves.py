@@ -13,7 +13,7 @@ from lindley.estimators.estimate import Estimate
 from lindley.numerics.arrays import precise
 from lindley.results.design import Design
 from lindley.results.slices import along, thinned
-from lindley.search.approximate import apportion, weigher_for
+from lindley.search.approximate import apportion, solver_for
 from lindley.search.exact import objective_near
 from lindley.search.method import method_for
 from lindley.settings import Settings
@@ -113,7 +113,7 @@ class Curves:
         if result.weights is not None:
             mass, weights = relaxed.mass, result.weights
         some = np.vstack([result.runs, self.pool[:128]])
-        return weigher_for(relaxed, some, mass, 4).worth(result.runs, weights, runs)
+        return solver_for(relaxed, some, mass, 4).relative_sensitivity(result.runs, weights, runs)
 
     @cached_property
     @precise()

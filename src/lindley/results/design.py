@@ -223,7 +223,7 @@ class Design(Result):
 
     def _warnings(self) -> Iterator[str]:
         ties = self.ties
-        if self.kind.often_singular and self.unidentified:
+        if self.kind.has_ties and self.unidentified:
             subject = "Every design found with the greatest Fisher gain" if ties else "This design"
             yield f"{subject} is singular: it cannot estimate {', '.join(self.unidentified)}."
         elif ties and ties.remedy and self.diagnostics:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lindley.inference.smc import resample
 from lindley.numerics.arrays import precise
-from lindley.posterior.smc import resample
-from lindley.posterior.smooth import as_prior
+from lindley.posterior.as_prior import as_prior
 from lindley.priors.prior import Prior
 from lindley.results.base import Result, data_frame
 from lindley.results.blocks import Block, Table

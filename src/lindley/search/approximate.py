@@ -23,7 +23,7 @@ _TIGHT, _LOOSE = 1e-6, 8e-4  # by default; the second where draws or a crease ma
 _BLOCKS = 4  # of draws, for a prior that must be sampled
 
 
-def weigher_for(
+def solver_for(
     criterion: ConcaveCriterion,
     pool: np.ndarray,
     mass: float,
@@ -40,7 +40,7 @@ def best_weights(
     criterion: ConcaveCriterion, pool: np.ndarray, efficiency: float | None
 ) -> tuple[Weighted, float]:
     """The design, and a lower bound on its efficiency."""
-    solver = weigher_for(criterion, pool, criterion.mass, _BLOCKS, "search")
+    solver = solver_for(criterion, pool, criterion.mass, _BLOCKS, "search")
     start, hard = pool[: 32 + 2 * solver.size], solver.draws >= 512 or not criterion.has_slope
     tolerance = (1 - efficiency) / 2 if efficiency else _LOOSE if hard else _TIGHT
     if not solver.space.slides:
@@ -121,7 +121,7 @@ def ceiling(criterion: ConcaveCriterion, pool: np.ndarray, start: np.ndarray, ru
     """No design of so many runs has a higher value. Infinite if the prior had to be sampled."""
     if criterion.is_sampled:
         return np.inf
-    solver = weigher_for(criterion, np.vstack([start, pool]), runs, 1)
+    solver = solver_for(criterion, np.vstack([start, pool]), runs, 1)
     return _ceiling(criterion, solver, start, 1e-4)
 
 
@@ -131,11 +131,11 @@ def efficiency_bound(
     """Of a given design, against all others of its size. Any draws are not those of its search."""
     pool = np.vstack([np.unique(runs, axis=0)[:64], pool])
     if weights is None:  # whole runs lose a few percent anyway, so a rough ceiling will do
-        solver = weigher_for(criterion, pool, len(runs), _BLOCKS / 8)
+        solver = solver_for(criterion, pool, len(runs), _BLOCKS / 8)
         weights = np.full(len(runs), 1 / len(runs))
         gap = 0.02 if solver.draws > 1 and runs.shape[1] > 1 else 1e-3
     else:
-        solver, gap = weigher_for(criterion, pool, criterion.mass, _BLOCKS), 3e-4
+        solver, gap = solver_for(criterion, pool, criterion.mass, _BLOCKS), 3e-4
     top = _ceiling(criterion, solver, runs, gap)
     solver.sharpen()
     value, own, _ = solver.inspect(runs, weights)

@@ -11,7 +11,7 @@ from lindley.criteria.emulation import for_search
 from lindley.criteria.objective import Objective
 from lindley.errors import InputError, NoAnswer, OutOfTime
 from lindley.search.method import method_for
-from lindley.search.multistart import Search
+from lindley.search.multistart import Multistart
 from lindley.space.allowed import even_design
 from lindley.space.space import Space
 from lindley.study.study import MAX_RUNS
@@ -55,7 +55,7 @@ def _stages(
     """The best so far, after a search on each of the criterion's stand-ins."""
     settings, method = criterion.settings, method_for(criterion)
     objective = criterion.objective(pool, runs)
-    search = Search(objective, space, pool, runs, settings, objective.effort * settings.effort)
+    search = Multistart(objective, space, pool, runs, settings, objective.effort * settings.effort)
     best = last = Optima(method.designs(search, [*method.starts(search), *seeds]), objective)
     yield best
     while following := criterion.next_objective(objective, last.best, pool):

@@ -9,11 +9,12 @@ from lindley.criteria.concave import ConcaveCriterion
 from lindley.criteria.criterion import Criterion
 from lindley.errors import OutOfTime
 from lindley.search.approximate import best_weights, fresh_bound, rounded_starts
-from lindley.search.multistart import Search
+from lindley.search.multistart import Multistart
 from lindley.search.tidy import tidy
 from lindley.search.weights import Weighted
-from lindley.search.zoom import thinned, zoom, zoomed_weights
+from lindley.search.zoom import zoom, zoomed_weights
 from lindley.space.allowed import pool_of_runs
+from lindley.space.mesh import coarse_mesh
 
 
 class Gradients:
@@ -22,12 +23,12 @@ class Gradients:
     def pool(self, criterion: Criterion) -> np.ndarray:
         return pool_of_runs(criterion.study.space, criterion.settings.rng("pool"))
 
-    def starts(self, search: Search) -> list[np.ndarray]:
+    def starts(self, search: Multistart) -> list[np.ndarray]:
         """Any that are worth working out."""
         space, pool, runs = search.space, search.pool, search.runs
         return rounded_starts(search.objective, space, pool, runs, search.settings)
 
-    def designs(self, search: Search, seeds: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def designs(self, search: Multistart, seeds: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The best exact design, ready to print, and then the other local optima."""
         best, *others = (one.design for one in search.best(seeds))
         with suppress(OutOfTime):
@@ -46,12 +47,13 @@ class Mesh(Gradients):
     covers_space = False
 
     def pool(self, criterion: Criterion) -> np.ndarray:
-        return thinned(criterion.study, super().pool(criterion), criterion.settings.effort)
+        study, effort = criterion.study, criterion.settings.effort
+        return coarse_mesh(study.space, super().pool(criterion), study.runs or 0, effort)
 
-    def starts(self, search: Search) -> list[np.ndarray]:
+    def starts(self, search: Multistart) -> list[np.ndarray]:
         return []
 
-    def designs(self, search: Search, seeds: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def designs(self, search: Multistart, seeds: Sequence[np.ndarray]) -> list[np.ndarray]:
         return [one.design for one in zoom(search, seeds)]
 
     def weights(

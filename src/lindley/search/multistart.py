@@ -36,7 +36,7 @@ def _best_first(found: Iterable[Found]) -> list[Found]:
 
 
 @dataclass(frozen=True)
-class Search:
+class Multistart:
     objective: Objective
     space: Space
     pool: np.ndarray

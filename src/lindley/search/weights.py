@@ -91,7 +91,9 @@ class ColumnGeneration:
         chunks = (runs is self.pool and self.pool_rows) or self.function.chunks(runs)
         return self.mass * np.concatenate([self.function.sensitivities(c, slope) for c in chunks])
 
-    def worth(self, points: np.ndarray, weights: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    def relative_sensitivity(
+        self, points: np.ndarray, weights: np.ndarray, runs: np.ndarray
+    ) -> np.ndarray:
         """The sensitivity at `runs` over the design's mean. Only at an optimum is none over 1."""
         slope = self._evaluate(self.function.rows(points), weights)[1]
         return self._sensitivities(runs, slope) / (self._sensitivities(points, slope) @ weights)

@@ -11,20 +11,15 @@ from lindley.criteria.concave import ConcaveCriterion
 from lindley.criteria.emulation import for_search
 from lindley.errors import OutOfTime
 from lindley.search.approximate import best_weights
-from lindley.search.multistart import Found, Search
+from lindley.search.multistart import Found, Multistart
 from lindley.search.weights import Weighted
 from lindley.space.allowed import even_design
-from lindley.space.mesh import coarse_mesh, neighbours, on_mesh
+from lindley.space.mesh import neighbours, on_mesh
 from lindley.space.space import row_keys
-from lindley.study.study import Study
 
 _SEARCHES, _ROUNDS = 3, 16  # the most multistarts after the first, and rounds between them
 _HALVINGS = 3  # of the step, which ends at about 0.2% of a single range
 _WORTHWHILE = 2e-4  # a round that adds less to the level takes shorter steps
-
-
-def thinned(study: Study, pool: np.ndarray, effort: float) -> np.ndarray:
-    return coarse_mesh(study.space, pool, study.runs or 0, effort)
 
 
 def zoomed_weights(
@@ -49,7 +44,7 @@ def zoomed_weights(
     return found, bound
 
 
-def zoom(search: Search, seeds: Sequence[np.ndarray]) -> list[Found]:
+def zoom(search: Multistart, seeds: Sequence[np.ndarray]) -> list[Found]:
     """Exchanges among the pool, and then among the neighbours of the best design's runs."""
     space = search.space
 
@@ -74,7 +69,7 @@ def zoom(search: Search, seeds: Sequence[np.ndarray]) -> list[Found]:
     return found
 
 
-def _among(search: Search, runs: np.ndarray, share: float) -> Search:
+def _among(search: Multistart, runs: np.ndarray, share: float) -> Multistart:
     """Its starts stay in this process, which remembers the simulator's calls."""
     pool = search.settings.rng("zoom").permutation(np.unique(runs, axis=0))
     space = replace(search.space, candidates=pool)
@@ -82,7 +77,7 @@ def _among(search: Search, runs: np.ndarray, share: float) -> Search:
 
 
 def _refinements(
-    search: Search, best: Found, tried: np.ndarray
+    search: Multistart, best: Found, tried: np.ndarray
 ) -> Iterator[tuple[Found, np.ndarray]]:
     """After each round, the best design and all the runs tried."""
     # Steps this short are judged on the whole objective: a sketch would drown them.

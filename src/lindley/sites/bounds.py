@@ -13,7 +13,7 @@ TOLERANCE = 1e-6  # a gap this small counts as a proof
 MAX_RELAXED = 1000  # sites; beyond this, the relaxations see only a pool of them
 _EFFORT = 1e10  # iterations times the cube of the number of sites, for one relaxation
 _POOLS = 3  # each costs a pass over all the sites
-_KEPT_SHARE = 0.6  # of a pool, for the next: the sites with the highest memberships
+_KEPT_SHARE = 0.6  # of a pool, for the next: the sites with the highest responsibilities
 
 # The ascent's steps, in logits. They affect only its speed, never the validity of a bound.
 _FIRST_STEP, _MAX_STEP = 4.0, 12.0
@@ -33,7 +33,7 @@ class Bound(NamedTuple):
 class Iterate(NamedTuple):
     """Where a solver takes up its work."""
 
-    logits: np.ndarray  # of the memberships
+    logits: np.ndarray  # of the responsibilities
     scales: np.ndarray | None = None
 
     def on(self, sites: np.ndarray) -> "Iterate":
@@ -46,7 +46,7 @@ class Ascent(NamedTuple):
     end: Iterate
 
 
-def memberships(logits: np.ndarray, size: int) -> np.ndarray:
+def responsibilities(logits: np.ndarray, size: int) -> np.ndarray:
     """x = expit(logits - c), where Newton's method finds c so that x sums to the size.
 
     This is the projection under the binary entropy. The logits are shifted in place.
@@ -76,7 +76,7 @@ def mirror_ascent(
     least, best, step, previous = np.inf, None, _FIRST_STEP, None
     logits, scales = start.logits.copy(), start.scales
     for _ in range(iterations):
-        x = memberships(logits, size)
+        x = responsibilities(logits, size)
         plane = oracle(x, scales)
         if not plane or not np.isfinite(bound := plane.bound(size)):
             break
@@ -146,7 +146,7 @@ def _pooled(
         solved = mirror_ascent(oracle, size, start, _iterations(len(pool)), -np.inf, control)
         if not solved or control.expired:
             break
-        x = memberships(solved.end.logits, size)
+        x = responsibilities(solved.end.logits, size)
         plane = relaxations.extended_factorisation(covariance, size, pool, x)
         # A convex combination of planes is one too, and two pools seldom leave the same holes.
         blends = (plane.blended(best, share) for share in np.linspace(0, 1, 11))

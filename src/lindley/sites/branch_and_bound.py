@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lindley.control import Control
-from lindley.sites.bounds import TOLERANCE, Iterate, memberships, mirror_ascent
+from lindley.sites.bounds import TOLERANCE, Iterate, mirror_ascent, responsibilities
 from lindley.sites.covariance import NO_SITES, Covariance
 from lindley.sites.relaxations import FACTORISATION, LINX, RELAXATIONS, Plane, Relaxation, hadamard
 
-_ITERATIONS = 8  # a node starts from its parent's memberships, so a few are enough
+_ITERATIONS = 8  # a node starts from its parent's responsibilities, so a few are enough
 _ROOT_ITERATIONS = 100
 # Effort is iterations times the squared number of free sites, so that a seed fixes the answer.
 BRIEF_EFFORT = 1.2e7
@@ -112,7 +112,7 @@ class BranchAndBound:
         gaps = {relaxation: base + found.bound - self.value for relaxation, found in solved.items()}
         ranked = sorted(solved, key=lambda relaxation: solved[relaxation].bound)
         starts = {r: solved[r].end for r in ranked if gaps[r] <= _MAX_GAP_RATIO * gaps[ranked[0]]}
-        x = memberships(solved[ranked[0]].end.logits if ranked else np.log(variances), size)
+        x = responsibilities(solved[ranked[0]].end.logits if ranked else np.log(variances), size)
         self._consider(node.inside, free[np.argsort(-x)[:size]])
 
         # Variable fixing: a site is settled if the other choice cannot beat the best subset.

@@ -1,6 +1,6 @@
 """Convex relaxations of the subset problem.
 
-Each replaces the subset by memberships x in [0, 1]^n that sum to s. At any x it gives a dual
+Each replaces the subset by responsibilities x in [0, 1]^n that sum to s. At any x it gives a dual
 feasible point: a plane above log det C[S, S] for every S. The plane is lowest at the relaxation's
 optimum, but is valid everywhere, so a solver may stop whenever it likes.
 """
@@ -29,7 +29,7 @@ class Plane(NamedTuple):
         return Plane(offset, share * self.scores + (1 - share) * other.scores)
 
 
-# From memberships and the last plane's scales to a plane, or None where rounding defeats it.
+# From responsibilities and the last plane's scales to a plane, or None where rounding defeats it.
 Oracle = Callable[[np.ndarray, np.ndarray | None], Plane | None]
 
 _MAX_ROUNDING = 1e-3  # in log det C; beyond this the inverse of C is not worth a bound
@@ -132,7 +132,7 @@ def factorisation(matrix: np.ndarray, size: int, shift: float | None = None) -> 
 def extended_factorisation(
     covariance: Covariance, size: int, pool: np.ndarray, x: np.ndarray
 ) -> Plane:
-    """The factorisation plane over all sites, from memberships in a pool of them."""
+    """The factorisation plane over all sites, from responsibilities in a pool of them."""
     shift = covariance.floor
     dual = factorisation_dual(
         covariance.block(pool, pool) - shift * np.eye(len(pool)), shift, size, x

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lindley import literature
 from lindley.criteria.concave import ConcaveCriterion
 from lindley.criteria.criterion import Criterion
-from lindley.criteria.emulation import sharpening
+from lindley.criteria.emulation import with_control_variate
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.kernel import Information
 from lindley.criteria.fisher.rows import (
@@ -54,7 +55,7 @@ class SearchAtoms(NamedTuple):
 
 class FisherCriterion(ConcaveCriterion):
     measure: measures.Measure
-    uses_prior, takes_weights = False, True
+    uses_prior, takes_weights, can_be_local = False, True, True
 
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)
@@ -110,7 +111,7 @@ class FisherCriterion(ConcaveCriterion):
         upper = root(self.model, atoms.theta, runs, counts)
         return float(atoms.weights @ self.values(atoms, upper, stream))
 
-    @sharpening
+    @with_control_variate
     def assess(self, design: np.ndarray, weights: np.ndarray | None = None) -> Estimate:
         """By the first of three ways that serves."""
         runs = self.whole(design)
@@ -149,6 +150,7 @@ class FisherCriterion(ConcaveCriterion):
         """On four times as many draws each time, until the error is small."""
         control, rule = self.settings.control, self.settings.rule
         method = f"mean over {'sobol' if rule in ('auto', 'gauss') else rule} draws"
+        sources = (literature.SOBOL,) * (rule not in ("lattice", "monte-carlo"))
         count, found = min(16 if control.expired else 256, most), None
         while True:
             try:
@@ -159,7 +161,7 @@ class FisherCriterion(ConcaveCriterion):
                 raise
             if not np.isfinite(each).all():
                 return Estimate(-np.inf, "singular information")
-            found = Estimate(each.mean(), method, each)
+            found = Estimate(each.mean(), method, each, sources=sources)
             accurate = standard_error(each) <= self._tolerance(found.value, _SAMPLING_ERROR)
             if accurate or count >= most or control.expired:
                 return found

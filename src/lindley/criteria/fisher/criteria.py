@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from lindley import literature
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.rows import Directions, joined, prediction_rows, root
@@ -64,7 +65,7 @@ class PredictionVariance(FisherCriterion):
 
 class FisherGain(FisherCriterion):
     name, label = "fisher", "Expected Fisher information gain (trace of the information)"
-    often_singular = True
+    sources, has_ties = literature.FISHER_GAIN, True
     measure = measures.Trace()
 
     def __init__(self, study: Study, settings: Settings) -> None:
@@ -75,6 +76,7 @@ class FisherGain(FisherCriterion):
 
 class OwnCriterion(FisherCriterion):
     name, label = "custom", "Expected value of the criterion"
+    has_efficiency = False
 
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lindley import literature
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.base import FisherCriterion
 from lindley.criteria.fisher.rows import joined, root
@@ -80,6 +81,7 @@ class Laplace(FisherCriterion):
     """The gain E log det(I + M) / 2, for information M (Chaloner and Verdinelli 1995)."""
 
     name, label = "laplace", "Normal approximation to the information gain"
+    sources, can_be_local = (literature.LINDLEY, literature.LAPLACE), False
     uses_prior = in_nats = True
 
     def __init__(self, study: Study, settings: Settings, linear: bool = False) -> None:
@@ -96,7 +98,7 @@ class Laplace(FisherCriterion):
         return measures.Gain(max(int(rank), 1))
 
     def _slopes(self, atoms: Atoms) -> np.ndarray:
-        return self.focus(atoms.theta, 0) @ self.prior.stretch(atoms.z)
+        return self.focus(atoms.theta, 0) @ self.prior.jacobian(atoms.z)
 
     def _directions(self, atoms: Atoms) -> np.ndarray:
         slopes = self._slopes(atoms)
@@ -110,14 +112,14 @@ class Laplace(FisherCriterion):
         return np.linalg.svd(self._directions(atoms))[2][:, : self.measure.size]
 
     def values(self, atoms: Atoms, upper: np.ndarray, stream: int) -> np.ndarray:
-        white, gain = _whitening(upper @ self.prior.stretch(atoms.z))
+        white, gain = _whitening(upper @ self.prior.jacobian(atoms.z))
         if (focus := self.wanted_slopes(atoms)) is None:
             return gain
         return self.measure(np.eye(self.size) + 0 * upper, focus @ white, np.inf)[0]
 
     def coordinates(self, atoms: Atoms, pool: np.ndarray, done: np.ndarray) -> dict[str, Any]:
         """The prior's precision counts as information too."""
-        stretch, some = self.prior.stretch(atoms.z), pool[: 32 * (1 + self.size // 16)]
+        stretch, some = self.prior.jacobian(atoms.z), pool[: 32 * (1 + self.size // 16)]
         done, typical = done @ stretch, root(self.model, atoms.theta, some, 1 / len(some)) @ stretch
         white, gain = _whitening(np.concatenate([typical, done], axis=1))
         base, focus = (

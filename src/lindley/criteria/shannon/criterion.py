@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from lindley import literature
 from lindley.criteria.criterion import Criterion
 from lindley.criteria.emulation import emulating
 from lindley.criteria.fisher.base import check_gauss
@@ -113,7 +114,7 @@ class PosteriorCriterion(Criterion):
     def _normal_gains(self, design: np.ndarray) -> np.ndarray:
         """E log det(I + information / inflation^2) / 2, at each inflation of the noise."""
         atoms = self.atoms(affordable(effort.PROBE, 32 * self.model.cost, 8, 64), "probe")
-        upper = root(self.model, atoms.theta, self.whole(design)) @ self.prior.stretch(atoms.z)
+        upper = root(self.model, atoms.theta, self.whole(design)) @ self.prior.jacobian(atoms.z)
         ratios = np.linalg.svd(upper, compute_uv=False) / _INFLATIONS[:, None, None]
         return np.log1p(ratios**2).sum(axis=2) @ atoms.weights / 2
 
@@ -135,6 +136,7 @@ class PosteriorCriterion(Criterion):
 
 class Shannon(PosteriorCriterion):
     name, label = "shannon", "Expected information gain"
+    brief, sources = "information gain", (literature.LINDLEY, literature.REVIEW)
     in_nats = in_loop = True
     approximation = Laplace
 
@@ -198,7 +200,7 @@ class Shannon(PosteriorCriterion):
 
 class SquaredError(PosteriorCriterion):
     name, label = "squared-error", "Minus the expected squared error"
-    in_loop = True
+    sources, in_loop = (literature.REVIEW,), True
     approximation = LaplaceVariance
 
     def __init__(self, study: Study, settings: Settings) -> None:

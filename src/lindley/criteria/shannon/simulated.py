@@ -35,6 +35,9 @@ class OnNormalData(Kernel):
     def padded(self, runs: int) -> int:
         return padded_size(runs)
 
+    def evaluated(self, runs: np.ndarray) -> np.ndarray:
+        return np.asarray(self.pooling.runs) if self.pooling else np.vstack([self.done, runs])
+
     def normal_data(self, design: Array, counts: Array) -> tuple[Array, Array]:
         """The means and standard deviations (draws, values) of the sufficient statistics.
 

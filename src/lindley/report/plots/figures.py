@@ -19,7 +19,6 @@ from lindley.study.summaries import Summarised
 
 MOST_BARS = 30
 _MOST_LEVELS = 40  # a prior with no more values than this is drawn as discrete
-_AXIS_LABELS = {"shannon": "information gain"}
 
 
 def shares_left(result: Design) -> tuple[str, dict[str, float]]:
@@ -115,7 +114,7 @@ def _against_sites(ax: Axes | None, values: np.ndarray, first: int, label: str) 
 
 
 def _value_label(result: Design) -> str:
-    name = _AXIS_LABELS.get(result.criterion, f"{result.criterion} value")
+    name = result.kind.brief or f"{result.criterion} value"
     return style.text(name) + f" ({result.unit})" * bool(result.unit)
 
 

@@ -14,7 +14,7 @@ _MEMBER = 1e-3  # the responsibility from which a point counts in a component's 
 
 
 @dataclass(frozen=True, eq=False)
-class Gaussians:
+class NormalMixture:
     shares: np.ndarray  # (k,)
     means: np.ndarray  # (k, p)
     roots: np.ndarray  # (k, p, p): lower Cholesky factors of the covariances
@@ -23,17 +23,17 @@ class Gaussians:
         return len(self.shares)
 
     @classmethod
-    def standard(cls, size: int) -> "Gaussians":
+    def standard(cls, size: int) -> "NormalMixture":
         return cls(np.ones(1), np.zeros((1, size)), np.eye(size)[None])
 
     @classmethod
-    def blend(cls, *parts: tuple[float, "Gaussians"]) -> "Gaussians":
+    def blend(cls, *parts: tuple[float, "NormalMixture"]) -> "NormalMixture":
         shares = np.concatenate([weight * part.shares for weight, part in parts])
         means = np.concatenate([part.means for _, part in parts])
         return cls(shares / shares.sum(), means, np.concatenate([part.roots for _, part in parts]))
 
-    def __getitem__(self, index: slice | np.ndarray) -> "Gaussians":
-        return Gaussians(self.shares[index], self.means[index], self.roots[index])
+    def __getitem__(self, index: slice | np.ndarray) -> "NormalMixture":
+        return NormalMixture(self.shares[index], self.means[index], self.roots[index])
 
     @cached_property
     def _whitening(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -54,7 +54,7 @@ class Gaussians:
 
     def log_density(self, points: Array) -> Array:
         terms = self.terms(points.reshape(-1, points.shape[-1]))
-        return memberships(terms)[0].reshape(points.shape[:-1])
+        return responsibilities(terms)[0].reshape(points.shape[:-1])
 
     def draw(self, uniforms: np.ndarray) -> np.ndarray:
         """The first uniform picks a component, and what is left of it is uniform again."""
@@ -72,7 +72,7 @@ class Gaussians:
         return scaled
 
 
-def memberships(terms: Array) -> tuple[Array, Array]:
+def responsibilities(terms: Array) -> tuple[Array, Array]:
     """The log-sum-exp over the first axis, and the softmax: in EM, the responsibilities."""
     xp, top = library(terms), terms.max(axis=0)
     parts = xp.exp(xp.maximum(terms - top, _UNDERFLOW))
@@ -88,7 +88,7 @@ def effective_count(weights: np.ndarray) -> np.ndarray:
 
 def from_moments(
     points: np.ndarray, weights: np.ndarray, like: np.ndarray | None = None
-) -> Gaussians:
+) -> NormalMixture:
     """A component for each row of weights (k, n).
 
     A covariance from few points is shrunk towards the largest one's, or that with root `like`.
@@ -106,10 +106,10 @@ def from_moments(
     # Just above rounding, so that a flat or a single point still has a factor.
     floor = 1e-13 * np.diagonal(covariances, axis1=1, axis2=2) + 1e-28 * (1 + means**2)
     roots = np.linalg.cholesky(covariances + floor[..., None] * np.eye(size))
-    return Gaussians(shares / shares.sum(), means, roots)
+    return NormalMixture(shares / shares.sum(), means, roots)
 
 
-def fit_gaussians(points: np.ndarray, weights: np.ndarray, most: int, sample: int) -> Gaussians:
+def fit_gaussians(points: np.ndarray, weights: np.ndarray, most: int, sample: int) -> NormalMixture:
     """Split components for as long as the points support it, by the Bayesian information criterion.
 
     Splitting, unlike k-means, finds modes of any width. Each trial sees `sample` points at most.
@@ -124,7 +124,7 @@ def fit_gaussians(points: np.ndarray, weights: np.ndarray, most: int, sample: in
     points, weights = points[order], np.maximum(weights[order], least)
     settled = [False]
     while len(mixture) < most and not all(settled):
-        members = memberships(mixture.terms(points))[1]
+        members = responsibilities(mixture.terms(points))[1]
         splits = {}
         for k in np.flatnonzero(~np.array(settled)).tolist():
             own = np.flatnonzero(members[k] > _MEMBER)[:sample]
@@ -137,23 +137,25 @@ def fit_gaussians(points: np.ndarray, weights: np.ndarray, most: int, sample: in
         kept = np.setdiff1d(np.arange(len(mixture)), chosen)
         pieces = [(mixture.shares[k], splits[k][1]) for k in chosen]
         settled = [True] * len(kept) + [False] * 2 * len(chosen)
-        mixture = _em(Gaussians.blend((1, mixture[kept]), *pieces), points, weights, 3)
+        mixture = _em(NormalMixture.blend((1, mixture[kept]), *pieces), points, weights, 3)
     return _em(mixture, points, weights, sample // 256) if len(mixture) > 1 else mixture
 
 
-def _em(mixture: Gaussians, points: np.ndarray, weights: np.ndarray, steps: int) -> Gaussians:
+def _em(
+    mixture: NormalMixture, points: np.ndarray, weights: np.ndarray, steps: int
+) -> NormalMixture:
     """Expectation-maximisation."""
     for _ in range(steps):
-        mixture = from_moments(points, weights * memberships(mixture.terms(points))[1])
+        mixture = from_moments(points, weights * responsibilities(mixture.terms(points))[1])
     return mixture
 
 
-def _split(points: np.ndarray, weights: np.ndarray) -> tuple[float, Gaussians]:
+def _split(points: np.ndarray, weights: np.ndarray) -> tuple[float, NormalMixture]:
     """What two components gain in mean log density, or zero if BIC prefers one; and the two."""
     size = points.shape[1]
     free = (size + 1) * (size + 2) / 2  # a weight, a mean and a covariance
     if len(points) < 4 * free:
-        return 0.0, Gaussians.standard(size)
+        return 0.0, NormalMixture.standard(size)
     weights, count = weights / weights.sum(), effective_count(weights)
     whole = from_moments(points, weights[None])
     white = (points - whole.means) @ np.linalg.inv(whole.roots[0]).T

@@ -13,8 +13,8 @@ from lindley.inference.likelihood import Likelihood
 from lindley.inference.modes import laplace_approximations
 from lindley.inference.smc import Particles, defensive, temper
 from lindley.numerics.arrays import power_of_two
-from lindley.priors.gaussians import Gaussians, effective_count, fit_gaussians
 from lindley.priors.marginals import Discrete, Guess
+from lindley.priors.normal_mixture import NormalMixture, effective_count, fit_gaussians
 from lindley.priors.prior import Prior
 from lindley.priors.rules import finite_atoms, product, uniforms
 
@@ -69,14 +69,14 @@ class Stratum:
     def log_posterior(self, likelihood: LogDensity, points: np.ndarray) -> np.ndarray:
         return self.log_prior(points) + likelihood(self.theta(points))
 
-    def modes(self, data: Likelihood, starts: np.ndarray) -> tuple[Gaussians, np.ndarray]:
+    def modes(self, data: Likelihood, starts: np.ndarray) -> tuple[NormalMixture, np.ndarray]:
         """Equal shares of the normal approximations at the peaks, and the starts at each."""
         z, covariances, hits = laplace_approximations(
             self.prior, data, self.coordinates(starts), LEAST_MASS
         )
         covariances = covariances[:, self.free][:, :, self.free]
         roots = np.linalg.cholesky(covariances * (1 + 1e-10 * np.eye(self.free.sum())))
-        return Gaussians(np.full(len(z), 1 / len(z)), z[:, self.free], roots), hits
+        return NormalMixture(np.full(len(z), 1 / len(z)), z[:, self.free], roots), hits
 
     def absorb(
         self,
@@ -108,7 +108,7 @@ class Stratum:
             return replace(self, particles=now)
         # Tempering walks one standard deviation a stage, too slow for data far from the prior.
         fit, both = fit_gaussians(now.points, now.weights, 4, 1024), earlier + new
-        start_from = Gaussians.blend((0.9, self.modes(both, fit.means)[0]), (0.1, fit))
+        start_from = NormalMixture.blend((0.9, self.modes(both, fit.means)[0]), (0.1, fit))
         return self._tempered(start_from, both, rng)
 
     def restarted(
@@ -118,9 +118,11 @@ class Stratum:
         each = [own.particles for own in (self, *others)]
         shares = softmax([own.log_evidence for own in each]) + 0.05  # an evidence may be wrong
         fits = [defensive(fit_gaussians(own.points, own.weights, COMPONENTS, 2048)) for own in each]
-        return self._tempered(Gaussians.blend(*zip(shares, fits, strict=True)), data, rng)
+        return self._tempered(NormalMixture.blend(*zip(shares, fits, strict=True)), data, rng)
 
-    def _tempered(self, start: Gaussians, data: Likelihood, rng: np.random.Generator) -> "Stratum":
+    def _tempered(
+        self, start: NormalMixture, data: Likelihood, rng: np.random.Generator
+    ) -> "Stratum":
         def bridge(points: np.ndarray) -> np.ndarray:
             reference = start.log_density(points)
             return np.column_stack([reference, self.log_posterior(data, points) - reference])

@@ -9,7 +9,7 @@ from lindley.inference.likelihood import Likelihood
 from lindley.inference.smc import resample
 from lindley.numerics.arrays import Array, library
 from lindley.priors.marginals import Marginal
-from lindley.priors.mixture import Mixture, smoothed
+from lindley.priors.mixture import MixturePrior, smoothed
 from lindley.priors.rules import uniforms as spread_uniforms
 from lindley.study.history import History
 
@@ -23,7 +23,7 @@ def as_prior(
     """The posterior with these draws, and the share of its mass that smoothing has misplaced."""
     study = history.origin
     fit = smoothed(study.prior, z, weights)
-    if not isinstance(fit, Mixture):
+    if not isinstance(fit, MixturePrior):
         return fit, 0.0
     likelihood = Likelihood(study.likelihood, history.runs, history.values)
     exact = Corrected(fit, likelihood, log_evidence, z, weights)
@@ -34,7 +34,7 @@ def as_prior(
     return fit, exact.misfit
 
 
-def _exactly_normal(exact: "Corrected") -> Mixture | None:
+def _exactly_normal(exact: "Corrected") -> MixturePrior | None:
     """If the log density is quadratic, a few of its values give it without sampling error."""
     size = exact.size
     line = np.outer([-3, -1, 1, 3], np.random.default_rng(0).standard_normal(size) / np.sqrt(size))
@@ -48,7 +48,7 @@ def _exactly_normal(exact: "Corrected") -> Mixture | None:
     mean = np.linalg.solve(precision, ahead - centre + precision.diagonal() / 2)
     spokes = np.sqrt(size) * np.linalg.inv(np.linalg.cholesky(precision))
     points = exact.fit.inner(mean + np.vstack([spokes, -spokes]))  # with exactly these moments
-    return Mixture(exact.fit.base, points, np.full(2 * size, 0.5 / size))
+    return MixturePrior(exact.fit.base, points, np.full(2 * size, 0.5 / size))
 
 
 class Corrected(Marginal):
@@ -62,7 +62,7 @@ class Corrected(Marginal):
 
     def __init__(
         self,
-        fit: Mixture,
+        fit: MixturePrior,
         likelihood: Likelihood,
         log_evidence: float,
         points: np.ndarray,

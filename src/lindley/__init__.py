@@ -9,6 +9,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "errors": ["InputError", "LindleyError", "NoAnswer"],
     "study.study": ["Study"],
+    "space.groups": ["Group"],
+    "study.groups": ["Correlation"],
     "study.file": ["load"],
     "factors": ["Levels", "Range"],
     "priors.marginals": [

@@ -24,6 +24,7 @@ class Range:
     high: float
     min_gap: float = 0.0
     unit: str = ""
+    per: str | None = None  # a group, or "experiment": all its runs then share one value
 
     def __post_init__(self) -> None:
         if not (is_number(self.low) and is_number(self.high) and self.low < self.high):
@@ -43,8 +44,11 @@ class Levels:
 
     levels: tuple[Any, ...]
     unit: str
+    per: str | None
 
-    def __init__(self, levels: Iterable[float] | Iterable[str], unit: str = "") -> None:
+    def __init__(
+        self, levels: Iterable[float] | Iterable[str], unit: str = "", per: str | None = None
+    ) -> None:
         values = () if isinstance(levels, str) or not np.iterable(levels) else tuple(levels)
         if not values or not (
             all(map(is_number, values)) or all(isinstance(value, str) for value in values)
@@ -52,8 +56,7 @@ class Levels:
             raise InputError(f"Levels must be a list of numbers or a list of names, not {levels}.")
         if len(set(values)) < len(values):
             raise InputError(f"The levels {list(values)} have a repeat. List each once.")
-        object.__setattr__(self, "levels", values)
-        object.__setattr__(self, "unit", unit)
+        vars(self).update(levels=values, unit=unit, per=per)
 
     @property
     def codes(self) -> np.ndarray:

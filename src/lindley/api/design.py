@@ -24,6 +24,7 @@ from lindley.criteria.criterion import Criterion
 from lindley.errors import InputError, NoAnswer, OutOfTime
 from lindley.results.design import Contrast, Design
 from lindley.search.approximate import apportion
+from lindley.search.arms import best_plans
 from lindley.search.exact import optimise, spend
 from lindley.search.method import method_for
 from lindley.search.weights import Weighted
@@ -55,7 +56,13 @@ def design(
         pool = allowed_runs(scorer)
         with suppress(OutOfTime):
             scorer.check_model(pool[:1024])
-        if approximate:
+        if study.layout:
+            if approximate or tiebreak:
+                raise InputError(
+                    "With groups, `per` or counts there are no weights or ties. Remove that."
+                )
+            found = scored_if_time(scorer, best_plans(scorer, pool))
+        elif approximate:
             found = _weighted(scorer, pool, None if approximate is True else approximate, tiebreak)
         else:
             found = with_windows(_exact(scorer, pool, tiebreak), scorer, windows)

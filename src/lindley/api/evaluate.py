@@ -66,7 +66,12 @@ def _given(criterion: Criterion, design: Any) -> Design:
     """A user's table, with any `weight` or `replicates` column, checked and scored."""
     study = criterion.study
     source = design.table if isinstance(design, Design) else design
-    runs, columns = read_runs(study.factors, source, optional=("weight", "replicates"))
+    optional = () if study.groups else ("weight", "replicates")
+    runs, columns = read_runs(study.factors, source, optional=optional, groups=study.groups)
+    if layout := study.layout:
+        layout.check_settings(runs, columns.where)
+    if layout and not columns.values.keys() & set(optional):
+        return replace(scored(criterion, runs), notes=layout.breaches(runs, columns.where))
     weights, notes = columns.values.get("weight"), []
     if weights is None and (counts := columns.values.get("replicates")) is not None:
         for i in np.flatnonzero((counts < 0) | (counts % 1 != 0))[:1]:

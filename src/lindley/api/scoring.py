@@ -17,7 +17,7 @@ from lindley.factors import is_number
 from lindley.results.design import Design
 from lindley.search.approximate import efficiency_bound
 from lindley.search.exact import objective_near
-from lindley.search.method import method_for
+from lindley.search.method import Gradients, method_for
 from lindley.search.windows import windows as find_windows
 from lindley.study.survey import surveyed
 
@@ -25,7 +25,7 @@ from lindley.study.survey import surveyed
 def scored(criterion: Criterion, runs: np.ndarray, weights: np.ndarray | None = None) -> Design:
     study, control = criterion.study, criterion.settings.control
     control.report("Scoring", 0)
-    unseen = np.vstack([study.planned, runs])
+    unseen = np.vstack([study.planned, runs[:, : study.planned.shape[1]]])
     replicates = np.ones(len(unseen))
     if weights is None:
         estimate = criterion.assess(runs)
@@ -61,12 +61,15 @@ def _unscored(criterion: Criterion, runs: np.ndarray, weights: np.ndarray | None
 
 
 def allowed_runs(criterion: Criterion) -> np.ndarray:
-    return method_for(criterion).pool(criterion)
+    method = Gradients() if criterion.study.layout else method_for(criterion)
+    return method.pool(criterion)
 
 
 def with_bound(result: Design, criterion: Criterion, pool: np.ndarray | None = None) -> Design:
     """The equivalence theorem's bound, if the criterion is a concave function of weights."""
-    concave = criterion.takes_weights or result.estimate.closed_form
+    concave = (
+        criterion.takes_weights or result.estimate.closed_form
+    ) and not criterion.study.layout
     if not (concave and method_for(criterion).covers_space) or criterion.settings.control.expired:
         return result
     if result.singular:
@@ -86,6 +89,8 @@ def check_windows(criterion: Criterion, efficiency: float | None, weighted: bool
         return
     if not (is_number(efficiency) and 0 < efficiency < 1):
         raise InputError(f"Give windows the efficiency to keep, such as 0.95, not {efficiency}.")
+    if criterion.study.layout:
+        raise InputError("Windows are for runs that slip one by one. Use compare on a few slips.")
     if not method_for(criterion).covers_space:
         raise InputError("Windows take too many calls for a simulator. Use compare on a few slips.")
     study = criterion.study

@@ -14,7 +14,7 @@ from lindley.study.file import load
 from lindley.study.study import Study
 from lindley.workers import Workers, spread_over
 
-OVERRIDES = ("criterion", "targets", "local")
+OVERRIDES = ("criterion", "targets", "local", "first_order")
 
 
 class Options(TypedDict, total=False):
@@ -34,6 +34,7 @@ class StudyOptions(Options, total=False):
     criterion: Any
     targets: Any
     local: bool | None
+    first_order: bool | None
 
 
 @contextmanager

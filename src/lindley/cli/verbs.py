@@ -35,6 +35,9 @@ def _run(
     local: Annotated[
         bool, Option("--local", help="A Fisher-based criterion at the prior mean.")
     ] = False,
+    first_order: Annotated[
+        bool, Option("--first-order", help="Linearise in the random effects, as PopED does.")
+    ] = False,
     seed: Seed = 0,
     accuracy: Annotated[float | None, Option(help="The standard error wanted.")] = None,
     effort: Annotated[float, Option(help="How hard to search, relative to the default.")] = 1.0,
@@ -73,6 +76,7 @@ def _run(
                 *arguments[1:],
                 **named,
                 criterion=criterion,
+                first_order=first_order or None,
                 targets=target or None,
                 local=local or None,
                 seed=seed,

@@ -24,6 +24,7 @@ class Criterion:
     label: ClassVar[str]  # what the value is, for people
     brief: ClassVar[str] = ""  # the same for an axis, if its name will not do
     sources: ClassVar[tuple[str, ...]] = (literature.ALPHABET, literature.REVIEW)
+    takes_groups: ClassVar[bool] = True  # whose runs are not independent
     has_efficiency: ClassVar[bool] = True
     can_be_local: ClassVar[bool] = False
     uses_prior: ClassVar[bool] = True  # what is already known counts beside the data
@@ -41,6 +42,11 @@ class Criterion:
         # A posterior already holds what its data say, but the Fisher information ignores priors.
         self.study.done = study.planned if self.uses_prior else study.all_existing
         self.model, self.prior = study.likelihood, study.prior
+        if study.layout and not self.takes_groups:
+            raise InputError(
+                f"The criterion '{self.name}' is for runs that are chosen and observed one by one. "
+                "With groups, correlation, `per`, count or distinct, use shannon or D."
+            )
         self._judged: dict[bytes, Estimate] = {}
 
     def assess(self, design: np.ndarray) -> Estimate:
@@ -63,6 +69,10 @@ class Criterion:
         """Another stand-in to go on with, if the first may have misled the search to `design`."""
         return None
 
+    def of_plans(self, pool: np.ndarray, members: np.ndarray, multiple: int) -> Any:
+        """A stand-in for units with these members, on a multiple of the usual draws."""
+        raise NotImplementedError
+
     def relaxed(self, pool: np.ndarray) -> Any:
         """The same criterion as a concave function of weights on runs, if it is one."""
         return None
@@ -72,7 +82,8 @@ class Criterion:
         return None
 
     def whole(self, design: np.ndarray) -> np.ndarray:
-        return np.concatenate([self.study.done, design])
+        """With the existing runs. Members that share no effects are left out."""
+        return np.concatenate([self.study.done, design[:, : self.study.done.shape[1]]])
 
     def atoms(self, count: int, purpose: str, *index: int) -> Atoms:
         """About `count` atoms: the prior itself if it has no more, and otherwise a sample."""

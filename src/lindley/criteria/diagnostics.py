@@ -14,6 +14,7 @@ from lindley.criteria.precision import posterior_sds
 from lindley.effort.costs import affordable
 from lindley.effort.search import DIAGNOSTICS, draw_seconds
 from lindley.errors import OutOfTime
+from lindley.estimators.units import root_of, shrinkage, simulated_information
 from lindley.numerics.arrays import precise
 from lindley.numerics.threads import single_threaded
 from lindley.priors.marginals import Guess
@@ -22,6 +23,7 @@ from lindley.study.summaries import Summarised
 
 _NEGLIGIBLE = 0.03  # of the prior: far in its tails, information can vanish by rounding
 _DOMINANT = 0.1  # a mean that owes more than this to one draw is not established
+_UNITS = 4096  # that are simulated: a standard error is then good to about 1.5%
 _VAGUE = 30  # data say next to nothing of a parameter if their error is so many prior sds
 
 
@@ -45,6 +47,7 @@ class Diagnostics:
     condition_number: float  # of the information plus the prior's precision; likewise
     precisions: list[Precision]
     unidentified: list[str]
+    shrinkage: dict[str, float]  # of each random effect
 
     @property
     def vague(self) -> list[str]:
@@ -88,7 +91,16 @@ def diagnose(criterion: Criterion, runs: np.ndarray, counts: np.ndarray) -> Diag
         *spectrum,
         precisions=[Precision(name, *map(float, (*sd, *error[:2]))) for name, sd, error in rows],
         unidentified=[name for name, _, (_, _, hidden) in rows if hidden],
+        shrinkage=_shrinkage(criterion, runs),
     )
+
+
+def _shrinkage(criterion: Criterion, runs: np.ndarray) -> dict[str, float]:
+    if not ((model := criterion.study.population) and model.effects):
+        return {}
+    local, rng = criterion.study.local, criterion.settings.rng("shrinkage")
+    theta = criterion.prior.mean[None] if local else criterion.atoms(64, "diagnostics").theta
+    return shrinkage(model, theta, model.plans(runs), _UNITS // 8, rng)
 
 
 class _Information:
@@ -99,10 +111,12 @@ class _Information:
     ) -> None:
         study, model, prior = criterion.study, criterion.model, criterion.prior
         self.criterion, size = criterion, len(prior.names)
-        each = draw_seconds(model.cost, size, len(runs))
+        population, each = study.population, draw_seconds(model.cost, size, len(runs))
+        if population:
+            each = DIAGNOSTICS / (16 if population.simulated else 256)
         atoms = criterion.atoms(affordable(DIAGNOSTICS, each, 8, 256), "diagnostics")
         constant = not study.rivals and is_constant(model)
-        if study.local or (constant and not shown.targets):
+        if study.local or prior.are(Guess).all() or (constant and not shown.targets):
             theta = prior.mean[None] if study.local else atoms.theta[:1]
             atoms = Atoms(atoms.z[:1], theta, np.ones(1))
         self.exact = len(atoms) == 1 or is_finite(prior)
@@ -110,6 +124,13 @@ class _Information:
         # Runs already learned from are part of the data, but the prior holds their precision.
         seen = study.history.complete if study.history else runs[:0]
         new, earlier = root(model, theta, runs, counts), root(model, theta, seen)
+        if population and population.simulated:
+            units, rng = (
+                max(_UNITS // len(theta), 4 * size**2),
+                criterion.settings.rng("diagnostics"),
+            )
+            halves = simulated_information(population, theta, population.plans(runs), units, 1, rng)
+            new = root_of(halves.mean(axis=0))
         # The information says nothing, good or bad, of a parameter with which the responses jump.
         jumping = jumps(model, prior, np.vstack([runs, seen]), joined(new, earlier))
         self.active = shown.active(atoms.theta) & ~jumping

@@ -35,7 +35,8 @@ class Entropy(Shannon):
     """The entropy of the data is the gain plus the entropy of the noise."""
 
     name, label = "entropy", "Marginal entropy of the data"
-    brief, sources, in_loop = "", (literature.LINDLEY, literature.ENTROPY), False
+    brief, sources = "", (literature.LINDLEY, literature.ENTROPY)
+    in_loop = takes_groups = False
 
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)
@@ -112,7 +113,7 @@ class _Spread(Kernel):
 
 class LargeVariance(Criterion):
     name, label = "large-variance", "Large-variance approximation to the gain"
-    sources, in_nats = Entropy.sources, True
+    sources, in_nats, takes_groups = Entropy.sources, True, False
 
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)

@@ -29,7 +29,13 @@ def posterior_sds(
     unknown = np.full(len(shown.names), np.nan)
     if prior.are(Guess).any() or study.local or not shown.names:
         return unknown, unknown
-    if is_constant(criterion.model) and is_linear(study) and _is_normal(criterion):
+    if study.population and study.first_order:
+        return unknown, unknown
+    if (
+        (study.population or is_constant(criterion.model))
+        and is_linear(study)
+        and _is_normal(criterion)
+    ):
         return _of_normal_posterior(criterion, shown, runs, shares), np.zeros(len(shown.names))
     if not criterion.uses_prior or (shares != 1).any():
         return unknown, unknown

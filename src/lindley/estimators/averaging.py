@@ -65,7 +65,8 @@ class _Round:
             # No polynomial fits it, so it may jump. An event of chance 1 / n gains log(n) / n.
             truths = self.sets / simulation.repeats
             self.unseen += math.log(truths) / truths
-        rounding = 1e-6 * self.value  # of weights in single precision
+        # That of weights in single precision, and of the likelihood itself.
+        rounding = 1e-6 * abs(self.value) + simulation.bias * (tolerance.in_nats or abs(self.value))
         self.bias = math.hypot(self.bias_bound, _STOPPING * self.noise, self.unseen, rounding)
         self.error = math.hypot(self.noise, self.bias)
 

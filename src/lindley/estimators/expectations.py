@@ -21,6 +21,7 @@ from lindley.estimators.estimands import (
 )
 from lindley.estimators.estimate import Estimate
 from lindley.estimators.observed import Observed
+from lindley.estimators.populations import simulation_of
 from lindley.estimators.samplers import Mean
 from lindley.estimators.simulation import REPLICATES, Problem, Simulation
 from lindley.inference.chart import Chart, chart_of
@@ -43,7 +44,7 @@ _RELATIVE = Tolerance(lambda _: 0.01, 0.0, math.inf)
 
 def estimate_gain(study: Study, runs: np.ndarray, settings: Settings) -> Estimate:
     """The expected Shannon gain about the targets, or about all the parameters."""
-    simulation = Simulation(study, runs, settings)
+    simulation = simulation_of(study, runs, settings)
     if study.goal is None:
         estimate = average([Mean(Problem(simulation), Estimand())], _GAIN)
     elif classes := _classes(simulation):
@@ -108,7 +109,7 @@ def _in_bins(simulation: Simulation) -> Estimate:
 
 def estimate_squared_error(study: Study, runs: np.ndarray, settings: Settings) -> Estimate:
     """Minus the expected posterior variance, summed over the targets or all the parameters."""
-    simulation = Simulation(study, runs, settings)
+    simulation = simulation_of(study, runs, settings)
     simulation.targets(simulation.probe(4096), checked=True)
     return average([Mean(Problem(simulation), SquaredError(simulation, simulation.targets))], _LOSS)
 
@@ -117,7 +118,7 @@ def estimate_posterior_sds(
     study: Study, runs: np.ndarray, quantities: Quantities, settings: Settings
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean over experiments of each quantity's posterior standard deviation, and its error."""
-    simulation = Simulation(study, runs, settings)
+    simulation = simulation_of(study, runs, settings)
     estimand = StandardDeviations(simulation, quantities)
     average([mean := Mean(Problem(simulation), estimand)], _RELATIVE)
     each, bias_bound = estimand.each(*mean.latest)
@@ -128,6 +129,6 @@ def estimate_posterior_sds(
 
 def estimate_observed(study: Study, runs: np.ndarray, settings: Settings) -> Estimate:
     """The mean of half the log determinant of the posterior's curvature at its mode."""
-    problem = Problem(Simulation(study, runs, settings))
+    problem = Problem(simulation_of(study, runs, settings))
     mean = Mean(problem, Estimand(), sampler=Observed(problem))
     return average([mean], replace(_GAIN, floor=-math.inf))

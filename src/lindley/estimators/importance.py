@@ -67,8 +67,11 @@ class Importance:
         z = np.where(chart.free, z, batch.z[:, None])
         at_modes, share = np.full(z.shape[:2], -np.inf), 1.0
         if self.starts:
-            some = z[:, 1 : 1 + self.starts]
-            starts = self.pool.likeliest(batch, self.starts) if problem.informed else some
+            if problem.informed and problem.simulation.shares_draws:
+                starts = self.pool.likeliest(batch, self.starts)
+            else:
+                starts = coordinates.snap(rng.standard_normal((len(z), self.starts, z.shape[2])))
+                starts = np.where(chart.free, starts, batch.z[:, None])
             modes, masses, _ = distinct_modes(posteriors, starts)
             z, at_modes = Proposal(posteriors, modes, masses, self.curved).sample(z, rng)
             share = PRIOR_SHARE

@@ -56,11 +56,15 @@ def _samplers(problem: Problem, estimand: Estimand) -> list[Sampler]:
     simulation, coordinates = problem.simulation, problem.chart.coordinates
     most = _POOL_NUMBERS / (2 * simulation.width + simulation.size)
     values = math.prod(len(nodes) for nodes, _ in coordinates.cells.values())
-    if coordinates.discrete.all() and values <= most:
+    shared = simulation.shares_draws and problem.chart.whole  # with targets, each has its own prior
+    if simulation.shares_draws and coordinates.discrete.all() and values <= most:
         return [Pool(simulation, 0, estimand)]
     found: list[Sampler] = [Importance(problem, *sizes, False, estimand) for sizes in _STRAIGHT]
-    found += [Importance(problem, *sizes, True, estimand) for sizes in _CURVED if problem.size]
-    if not problem.chart.whole:  # each data set has a prior of its own, so no draws can be shared
+    if simulation.shares_draws and problem.size:
+        found += [Importance(problem, *sizes, True, estimand) for sizes in _CURVED]
+    if not simulation.shares_draws and problem.size and problem.informed:
+        return found
+    if not shared:
         return found + [Importance(problem, count, 0, False, estimand) for count in (32, 256, 4096)]
     counts = (4**k for k in range(4 if effort.is_dear(5 * simulation.predictor.cost) else 5, 11))
     return found + [Pool(simulation, count, estimand) for count in counts if count <= most]
@@ -83,11 +87,8 @@ class Mean:
         self.use(self.untried[0])
 
     def seconds(self, sampler: Sampler, sets: float) -> float:
-        simulation, problem = self.simulation, self.problem
-        each = effort.data_set(
-            simulation.predictor.cost / simulation.repeats, simulation.observations
-        )
-        each += sampler.cost + sampler.count * self.estimand.cost
+        problem = self.problem
+        each = self.simulation.cost + sampler.cost + sampler.count * self.estimand.cost
         return sampler.setup + sets * (each + self.controlled * (problem.size + 1) * problem.cost)
 
     def use(self, sampler: Sampler) -> None:

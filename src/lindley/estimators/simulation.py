@@ -42,24 +42,33 @@ class Batch:
 
 
 class Simulation:
+    posteriors = Posteriors
+    shares_draws = True  # many data sets can cheaply be held against the same draws
+    bias = 0.0  # in nats, of any approximation to the likelihood
+
     def __init__(self, study: Study, runs: np.ndarray, settings: Settings) -> None:
         self.study, self.settings, self.prior = study, settings, study.prior
-        self.coordinates = Coordinates(study.prior)
-        self.predictor, self.size = Predictor(study.likelihood, runs), len(study.prior.names)
-        responses = len(study.likelihood.responses)
-        self.observations, self.width = len(runs) * responses, len(self.predictor.runs) * responses
+        self.coordinates, self.size = Coordinates(study.prior), len(study.prior.names)
         self.dear = effort.is_dear(study.likelihood.cost)
         self.repeats = _REPEATS if self.dear else 1
         self.most_sets = 2 ** int(math.log2(_MOST_POINTS / (self.size + _EVEN_NOISE)))
+        self._points = np.zeros((0, 0))
+        self._prepare(runs)
+
+    def _prepare(self, runs: np.ndarray) -> None:
+        """Work out what the data of these runs are like, and what they cost."""
+        self.predictor = Predictor(model := self.study.likelihood, runs)
+        self.observations = len(runs) * len(model.responses)
+        self.width = len(self.predictor.runs) * len(model.responses)
         some = self.predictor(self.probe(64 // self.repeats), checked=True)
         self.direct = self.observations * (not all(is_exponential(some)))
         self.pair_cost = effort.pair(self.width, self.direct)
+        self.cost = effort.data_set(self.predictor.cost / self.repeats, self.observations)
         # Ratios of likelihoods then need only the mean count at each run.
         self.by_means = [
             family.discrete and exponential and family.pooled(1) is not None
             for family, exponential in zip(some, is_exponential(some), strict=True)
         ]
-        self._points = np.zeros((0, 0))
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker makes the points again sooner than it could be sent them."""
@@ -84,34 +93,32 @@ class Simulation:
 
     def batch(self, start: int, stop: int) -> Batch:
         """Data set i belongs to replicate i % REPLICATES, and is the same for every design."""
-        noise = self._noise(start, stop)
+        if stop > len(self._points):
+            count, rule = max(2 ** math.ceil(math.log2(stop / REPLICATES)), 128), self.settings.rule
+            streams = (self.settings.rng("score", r) for r in range(REPLICATES))
+            each = [uniforms(count, self.size + _EVEN_NOISE, rng, rule) for rng in streams]
+            self._points = np.stack(each, axis=1).reshape(count * REPLICATES, -1)
         draws, copies = np.unique(self._draw_of(np.arange(start, stop)), return_inverse=True)
         cube = self._points[draws, : self.size]
         z = self.coordinates.snap(self.prior.latent(cube))
         theta = self.prior.values(z)
         truth = select(self.predictor(theta, checked=True), copies)
-        order = np.argsort(self.predictor.index, kind="stable")
-        index, responses = self.predictor.index[order], []
-        for family, own, by_means in zip(truth, noise, self.by_means, strict=True):
-            y = at_runs(family, index).quantile(own[:, order])
-            responses.append((run_means if by_means else family.condensed)(index, y))
-        data = DataSets(tuple(responses))
+        data = self._data(truth, start, stop)
         return Batch(start, z[copies], theta[copies], ndtri(cube)[copies], truth, data)
 
-    def _noise(self, start: int, stop: int) -> list[np.ndarray]:
-        """Uniforms (sets, runs) for each response. It also extends the quasi-random points."""
-        settings = self.settings
-        if stop > len(self._points):
-            count = max(2 ** math.ceil(math.log2(stop / REPLICATES)), 128)
-            streams = (settings.rng("score", r) for r in range(REPLICATES))
-            each = [uniforms(count, self.size + _EVEN_NOISE, rng, settings.rule) for rng in streams]
-            self._points = np.stack(each, axis=1).reshape(count * REPLICATES, -1)
+    def _data(self, truth: Observation, start: int, stop: int) -> DataSets:
         noise = self._points[start:stop, self.size :]
         if (more := self.observations - _EVEN_NOISE) > 0:
-            rng = settings.rng("noise")
+            rng = self.settings.rng("noise")
             rng.bit_generator.advance(start * more)  # type: ignore[attr-defined]
             noise = np.hstack([noise, uniforms(stop - start, more, rng, "monte-carlo")])
-        return np.split(noise[:, : self.observations], len(self.by_means), axis=1)
+        order = np.argsort(self.predictor.index, kind="stable")
+        index, responses = self.predictor.index[order], []
+        each = np.split(noise[:, : self.observations], len(truth), axis=1)
+        for family, own, by_means in zip(truth, each, self.by_means, strict=True):
+            y = at_runs(family, index).quantile(own[:, order])
+            responses.append((run_means if by_means else family.condensed)(index, y))
+        return DataSets(tuple(responses))
 
 
 class Problem:
@@ -127,7 +134,9 @@ class Problem:
 
     def _with_steps(self, batch: Batch, steps: np.ndarray) -> Posteriors:
         data = batch.data if self.informed else None
-        return Posteriors(self.chart, self.simulation.predictor, data, batch.z, steps)
+        return self.simulation.posteriors(
+            self.chart, self.simulation.predictor, data, batch.z, steps
+        )
 
     @cached_property
     def pilot(self) -> tuple[np.ndarray, np.ndarray]:
@@ -148,15 +157,12 @@ class Problem:
         """Three terms of mean zero, which make up all the scatter of a linear Gaussian gain.
 
         With the score s and the posterior covariance C at the truth z, they are s'Cs, s'Cz and
-        z'(I - C)z, less their means. The covariance of s is the Fisher information.
+        z'(I - C)z, less their means.
         """
-        at = self.of(batch).quadratic(batch.z, np.arange(len(batch)), robust=False)
+        posteriors = self.of(batch)
+        at = posteriors.quadratic(batch.z, np.arange(len(batch)), robust=False)
         covariance, z = np.linalg.inv(at.curvature), batch.normals[:, self.chart.moving]
-        shift = times(covariance, at.score)
-        expected = self.size - np.trace(covariance, axis1=1, axis2=2)
-        if self.chart.pivots:
-            slopes = at.weighted_jacobian[..., -len(self.chart.pivots) :]
-            expected -= (slopes * (covariance @ slopes)).sum(axis=(1, 2))
+        shift, expected = times(covariance, at.score), posteriors.expected_square(at, covariance)
         learned = np.eye(self.size) - self.pilot[0]
         of_noise = (inner(shift, at.score) - expected) * self.informed
         of_truth = inner(z @ learned, z) - np.trace(learned)

@@ -18,6 +18,7 @@ Wanted = Mapping[str, Sequence[str] | None]
 class Columns:
     values: dict[str, np.ndarray]  # float64; a level is its index
     where: Callable[[int], str]  # "design.csv, row 7" for the i-th value
+    labels: dict[str, list[str]]  # of each column that may hold any text, in order of appearance
 
 
 def read_columns(
@@ -25,16 +26,23 @@ def read_columns(
     required: Wanted,
     optional: Wanted | None = None,
     missing_ok: Collection[str] = (),
+    labelled: Collection[str] = (),
 ) -> Columns:
     """Read a file, a data frame, a dict of columns or a list of dicts. It has at least one row."""
     wanted = {**required, **(optional or {})}
     sheet = load_sheet(source, wanted)
-    values = {}
+    values, labels = {}, {}
     for name, j in locate(sheet, required, wanted).items():
         levels = wanted[name]
-        column = sheet.numbers(j, True) if levels is None else _level_indices(sheet, j, levels)
+        if name in labelled:
+            texts = sheet.texts(j)
+            labels[name] = [text for text in dict.fromkeys(texts) if not is_missing(text)]
+            index = {text: i for i, text in enumerate(labels[name])}
+            column = np.array([index.get(text, np.nan) for text in texts], float)
+        else:
+            column = sheet.numbers(j, True) if levels is None else _level_indices(sheet, j, levels)
         values[name] = column if name in missing_ok else sheet.complete(column, j)
-    return Columns(values, sheet.where)
+    return Columns(values, sheet.where, labels)
 
 
 def locate(sheet: Sheet, required: Collection[str], wanted: Collection[str]) -> dict[str, int]:

@@ -58,6 +58,10 @@ class Chart:
         density = coordinates.log_density(z) + coordinates.log_mass(z, self.free) - log_jacobian
         return z, density - log_normal(truth[:, None, self.held & ~coordinates.discrete])
 
+    def values(self, z: np.ndarray) -> np.ndarray:
+        """What the model is given."""
+        return self.coordinates.prior.values(z)
+
     def solve(self, z: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Newton's method on the pivots, and its log Jacobian: infinite where there is no root."""
         z, count = z.copy(), len(self.pivots)

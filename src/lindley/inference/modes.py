@@ -50,7 +50,9 @@ def _step(
     matrix = here.curvature + damping[:, None, None] * np.eye(here.gradient.shape[1])
     step = solve(matrix, here.gradient)
     length = np.sqrt(inner(step, step))
-    longest = np.maximum(_LONGEST, abs(here.z).max(axis=1) - _BULK)
+    longest = np.maximum(
+        _LONGEST, abs(here.z[:, posteriors.chart.moving]).max(axis=1, initial=0) - _BULK
+    )
     halving = inner(step, here.gradient) / length**2 * np.maximum(length / longest, 1)
     step *= np.minimum(longest / length, 1)[:, None]
     first = posteriors.at(posteriors.shifted(here.z, step)[:, None], rows)

@@ -79,8 +79,9 @@ class Posteriors:
 
     def at(self, z: np.ndarray, rows: np.ndarray) -> Points:
         z, log_prior = self.chart.place(z, self.truth[rows])
-        prior = self.chart.coordinates.prior
-        return Points(z, log_prior, self.predictor(prior.values(z)) if self.data else Observation())
+        return Points(
+            z, log_prior, self.predictor(self.chart.values(z)) if self.data else Observation()
+        )
 
     def predictions(self, points: Points) -> np.ndarray:
         shape, families = (*points.z.shape[:2], self.runs), points.observation
@@ -135,7 +136,7 @@ class Posteriors:
     def quadratic(self, z: np.ndarray, rows: np.ndarray, robust: bool = True) -> Quadratic:
         """If `robust`, outliers add less curvature than the Fisher information has."""
         point, predictions, jacobian, of_prior = self.slopes(z, rows)
-        weighted = self._weighted(point.observation, jacobian, rows, robust)
+        weighted = self.weighted(point.observation, jacobian, rows, robust)
         score = times(jacobian, self.scores(point.observation.at(np.s_[:, 0]), rows))
         unit = np.eye(len(self.steps))
         # The diagonal is raised past its own rounding, so that the matrix stays positive definite.
@@ -145,7 +146,16 @@ class Posteriors:
         curvature[broken], gradient[broken], score[broken], weighted[broken] = unit, 0, 0, 0
         return Quadratic(point.z[:, 0], value, gradient, score, curvature, predictions, weighted)
 
-    def _weighted(
+    def expected_square(self, at: Quadratic, covariance: np.ndarray) -> np.ndarray:
+        """The mean of s'Cs over data, for the score s at the truth and C = curvature^-1.
+
+        The covariance of s is the Fisher information: the curvature, less the prior's part.
+        """
+        pivots = at.weighted_jacobian[..., at.predictions.shape[1] - len(self.chart.pivots) :]
+        of_pivots = (pivots * (covariance @ pivots)).sum(axis=(1, 2))
+        return len(self.steps) - np.trace(covariance, axis1=1, axis2=2) - of_pivots
+
+    def weighted(
         self, observation: Observation, jacobian: np.ndarray, rows: np.ndarray, robust: bool
     ) -> np.ndarray:
         """J'W = (RJ)'R, for the root R of each response's information. A pivot has weight one."""

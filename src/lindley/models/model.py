@@ -141,4 +141,5 @@ class Model(Pytree):
 
     def place(self, theta: np.ndarray, run: np.ndarray) -> str:
         parameters = describe(dict(zip(self.unknown, theta, strict=True)))
-        return f"at the run {describe(decode(self.factors, run))} with {parameters}"
+        settings = describe(decode(self.factors, run[: len(self.factors)]))
+        return f"at the run {settings} with {parameters}"

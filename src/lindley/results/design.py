@@ -126,7 +126,13 @@ class Design(Result):
         return {one.name: one.posterior_sd + errors * one.posterior_sd_error for one in found}
 
     def _records(self) -> list[dict[str, Any]]:
-        records: list[dict[str, Any]] = [decode(self.study.factors, run) for run in self.runs]
+        records: list[dict[str, Any]] = [
+            decode(self.study.factors, run[: len(self.study.factors)]) for run in self.runs
+        ]
+        if groups := list(self.study.groups):
+            members = self.runs[:, -len(groups) :].astype(int).tolist()
+            pairs = zip(members, records, strict=True)
+            return [dict(zip(groups, own, strict=True)) | run for own, run in pairs]
         if self.weights is None:
             return records
         return [run | {"weight": float(w)} for run, w in zip(records, self.weights, strict=True)]

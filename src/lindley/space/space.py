@@ -12,6 +12,7 @@ from lindley.factors import Factor, Levels, decode, describe, names_of
 from lindley.files.reading import Columns, read_columns
 from lindley.files.sheets import Source, unmasked
 from lindley.space.constraints import TOLERANCE, Constraint, RunFunction
+from lindley.space.groups import Group
 
 
 class Marks(NamedTuple):
@@ -182,21 +183,25 @@ def read_runs(
     inside: bool = True,
     optional: tuple[str, ...] = (),
     responses: tuple[str, ...] = (),
+    groups: Mapping[str, Group] | None = None,
 ) -> tuple[np.ndarray, Columns]:
     """A user's table of runs, with any further columns. Responses may have gaps.
 
-    With `inside`, the runs must be within the ranges and on the levels.
+    With `inside`, the runs must be within the ranges and on the levels. Each run ends with its
+    member of each of the `groups`, numbered from 1 throughout the table.
     """
+    names = [*factors, *(groups := groups or {})]
     listed = isinstance(source, list | tuple) and not any(isinstance(r, Mapping) for r in source)
     if listed or (hasattr(source, "__array__") and not hasattr(source, "columns")):
         cells = np.array(source if listed else np.asarray(unmasked(source)), object)
-        cells = cells[:, None] if cells.ndim == 1 and len(factors) == 1 else cells
-        if cells.ndim != 2 or cells.shape[1] != len(factors):
-            raise InputError(f"Give a row for each run, with a value for: {', '.join(factors)}.")
-        source = dict(zip(factors, cells.T.tolist(), strict=True))
-    wanted = {name: names_of(factor) for name, factor in factors.items()} | dict.fromkeys(responses)
+        cells = cells[:, None] if cells.ndim == 1 and len(names) == 1 else cells
+        if cells.ndim != 2 or cells.shape[1] != len(names):
+            raise InputError(f"Give a row for each run, with a value for: {', '.join(names)}.")
+        source = dict(zip(names, cells.T.tolist(), strict=True))
+    wanted = {name: names_of(factor) for name, factor in factors.items()}
+    wanted |= dict.fromkeys([*groups, *responses])
     extra = dict.fromkeys(name for name in optional if name not in wanted)
-    columns = read_columns(source, wanted, extra, missing_ok=responses)
+    columns = read_columns(source, wanted, extra, missing_ok=responses, labelled=groups)
     runs = np.column_stack([columns.values.pop(name) for name in factors])
     for (name, factor), column in zip(factors.items(), runs.T, strict=True):
         if isinstance(factor, Levels):
@@ -213,4 +218,10 @@ def read_runs(
                 "Correct the run, or widen the factor in the study."
             )
         column[close] = nearest[close]
-    return runs, columns
+    members: dict[str, np.ndarray] = {}
+    for name, group in groups.items():  # each subject may have an occasion 1 of its own
+        pairs = np.column_stack(
+            [members.get(str(group.within), 0 * runs[:, 0]), columns.values[name]]
+        )
+        members[name] = 1 + np.unique(pairs, return_inverse=True, axis=0)[1].ravel()
+    return np.column_stack([runs, *members.values()]), columns

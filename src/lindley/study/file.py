@@ -11,6 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from lindley.errors import InputError, suggest
 from lindley.factors import Factor, Levels, Range
 from lindley.models.rivals import Rival
+from lindley.space.groups import Group
+from lindley.study.groups import Correlation
 from lindley.study.study import Study
 
 MAX_BYTES = 1_000_000
@@ -29,6 +31,7 @@ class FactorSection(Section):
     levels: list[float | str] | None = Field(None, description="The numbers or names allowed")
     min_gap: float = Field(0, description="The least difference between any two runs")
     unit: str = ""
+    per: str | None = Field(None, description="A group, or experiment: one value for all its runs")
 
 
 class DesignSection(Section):
@@ -36,12 +39,29 @@ class DesignSection(Section):
     criterion: str = Field("shannon", description="What makes a design good")
     targets: list[str] | str | None = Field(None, description="What is to be learned")
     local: bool = Field(False, description="Use a Fisher-based criterion at the prior mean")
-    constraints: list[str] | str = Field([], description="Conditions on each run")
+    first_order: bool = Field(False, description="Linearise the model in its random effects")
+    constraints: list[str] | str = Field([], description="Conditions on each run, or on counts")
     candidates: str | None = Field(None, description="A table of the runs allowed")
     max_replicates: int | None = Field(None, description="How often one run may be repeated")
     existing: str | None = Field(None, description="A table of runs that are already fixed")
     cost: str | float | None = Field(None, description="The cost of one run, as a formula")
     budget: float | None = Field(None, description="The most that the new runs may cost")
+
+
+class GroupSection(Section):
+    count: int | None = Field(None, description="The number of members")
+    runs: int | list[int] | None = Field(None, description="For each member")
+    arms: int | None = Field(None, description="The most plans that members may follow")
+    effects: dict[str, str] = Field({}, description="Drawn afresh for each member")
+    constraints: list[str] | str = Field([], description="Conditions on each member's runs")
+    within: str | None = Field(None, description="The group that holds this one")
+
+
+class CorrelationSection(Section):
+    along: str | list[str] = Field(description="The factors that give the distance between runs")
+    length_scale: str | float = Field(description="A number, or a parameter")
+    kernel: str = Field("exponential", description="exponential, matern or squared-exponential")
+    smoothness: float | None = Field(None, description="Of the Matern kernel")
 
 
 class StateSection(Section):
@@ -79,6 +99,8 @@ class StudyFile(ModelSections):
     title: str = ""
     factors: dict[str, FactorSection] = Field(description="What is set in each run")
     rivals: dict[str, RivalSection] = Field({}, description="Models to be told apart")
+    groups: dict[str, GroupSection] = Field({}, description="Subjects, blocks or plots")
+    correlation: dict[str, CorrelationSection] = Field({}, description="Of each response's noise")
     design: DesignSection = DesignSection.model_validate({})
 
 
@@ -124,6 +146,8 @@ def _build(file: StudyFile, folder: Path, text: str) -> Study:
         {name: _factor(name, section) for name, section in file.factors.items()},
         **file.model_dump(include=set(ModelSections.model_fields)),
         rivals={name: Rival(**section.model_dump()) for name, section in file.rivals.items()},
+        groups={name: Group(**dict(section)) for name, section in file.groups.items()},
+        correlation={name: Correlation(**dict(own)) for name, own in file.correlation.items()},
         **dict(file.design),
         title=file.title,
         folder=folder,
@@ -134,12 +158,14 @@ def _build(file: StudyFile, folder: Path, text: str) -> Study:
 def _factor(name: str, section: FactorSection) -> Factor:
     try:
         if section.range and section.levels is None:
-            return Range(section.range[0], section.range[1], section.min_gap, section.unit)
+            return Range(
+                section.range[0], section.range[1], section.min_gap, section.unit, section.per
+            )
         if section.levels is None or section.range:
             raise InputError("Give either range = [low, high] or levels = [...].")
         if section.min_gap:
             raise InputError("min_gap goes with a range. With levels, use max_replicates.")
-        return Levels(section.levels, section.unit)  # type: ignore[arg-type]
+        return Levels(section.levels, section.unit, section.per)  # type: ignore[arg-type]
     except InputError as error:
         raise InputError(f"Factor {name}: {error}") from None
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from numbers import Integral
@@ -17,14 +17,20 @@ from lindley.files.sheets import Source
 from lindley.formulas.surfaces import expand_surfaces
 from lindley.models.blackbox.emulator import Demand, emulate
 from lindley.models.blackbox.simulator import function_model
+from lindley.models.effects import Hierarchy
 from lindley.models.explicit import FormulaModel, FunctionModel
 from lindley.models.model import Model
 from lindley.models.ode.ode_model import OdeModel
+from lindley.models.population import Population
 from lindley.models.rivals import Rival, RivalModels, joint_prior
 from lindley.numerics.arrays import precise
 from lindley.priors.prior import Prior
 from lindley.space.constraints import Constraint, RunFunction
+from lindley.space.groups import Group, in_order, is_nested, shapes
+from lindley.space.layout import EXPERIMENT, Layout
 from lindley.space.space import Space, read_runs
+from lindley.space.tallies import Tally, is_tally
+from lindley.study.groups import Correlation, read_correlations, read_effects
 from lindley.study.history import History
 from lindley.study.parameters import read_parameters
 from lindley.study.targets import Targets
@@ -47,10 +53,13 @@ class Study:
     _: KW_ONLY
     ode: Any = None
     rivals: Mapping[str, Rival] | None = None
+    groups: Mapping[str, Group] = field(default_factory=dict)
+    correlation: Mapping[str, Correlation] = field(default_factory=dict)
     runs: int | None = None
     criterion: Any = "shannon"
     targets: Any = None
     local: bool = False
+    first_order: bool = False  # linearise the model in its random effects
     constraints: Sequence[Any] = ()
     candidates: Source = None
     max_replicates: int | None = None
@@ -87,6 +96,7 @@ class Study:
         seconds = self.seconds_per_call
         if seconds is not None and not (is_number(seconds) and seconds > 0):
             raise InputError(f"seconds_per_call must be a positive number, not {seconds}.")
+        self.groups = in_order(self.groups or {})
         with precise():
             self.prior, self.likelihood = self._rival_models() if self.rivals else self._model(self)
             if not self.prior.names:
@@ -94,7 +104,10 @@ class Study:
                     'Nothing is unknown. Give a parameter a prior, like "normal(0, 1)".'
                 )
             self.space = self._space(self.likelihood.known)
+            self._tallies = tuple(self._read_tallies())
         self.planned = self.space.taken
+        if self.layout:
+            self._check_layout()
         self._settle()
 
     def __repr__(self) -> str:
@@ -103,12 +116,41 @@ class Study:
             f"unknown={list(self.prior.names)}, responses={list(self.likelihood.responses)})"
         )
 
-    def asking(self, **changes: Any) -> "Study":
-        """A copy with other runs, criterion, targets or local. None leaves one as it is."""
-        for name in sorted(changes.keys() - {"runs", "criterion", "targets", "local"}):
+    @property
+    def layout(self) -> Layout | None:
+        """None if a design is just so many runs, each chosen by itself."""
+        shared = any(factor.per for factor in self.factors.values())
+        if self.groups or self.correlation or self._tallies or shared:
+            return Layout(self.space, self.groups, self._tallies, bool(self.correlation))
+        return None
+
+    @property
+    def population(self) -> Population | None:
+        """The model, if its runs are not independent."""
+        return self.likelihood if isinstance(self.likelihood, Population) else None
+
+    def _check_layout(self) -> None:
+        limits = ("rivals", "candidates", "existing", "max_replicates", "budget")
+        for name in [name for name in limits if getattr(self, name) not in (None, {})][:1]:
             raise InputError(
-                f"`asking` changes runs, criterion, targets or local. For another {name}, make a "
-                "new ly.Study."
+                f"`{name}` cannot go with groups, correlation, `per`, count or distinct. "
+                "Remove one."
+            )
+        for name in set(self.groups) & {*self.factors, *self.likelihood.responses, EXPERIMENT}:
+            raise InputError(f"'{name}' is taken, so cannot name a group. Rename the group.")
+        if self.groups:
+            shapes(self.groups, self.runs)
+        if self.population:
+            self.planned = np.zeros((0, len(self.factors) + len(self.groups)))
+
+    def asking(self, **changes: Any) -> "Study":
+        """A copy with other runs, criterion, targets, local or first_order, where not None."""
+        for name in sorted(
+            changes.keys() - {"runs", "criterion", "targets", "local", "first_order"}
+        ):
+            raise InputError(
+                f"`asking` changes runs, criterion, targets, local or first_order. For another "
+                f"{name}, make a new ly.Study."
             )
         study = copy.copy(self)
         vars(study).update({name: value for name, value in changes.items() if value is not None})
@@ -144,6 +186,8 @@ class Study:
                 raise InputError(
                     f"{name} must be a whole number from 1 to {MAX_RUNS:,}, not {count}."
                 )
+        if self.population:
+            self.likelihood = self.population.to_first_order(self.first_order)
         self.done = self.planned
         wanted = "model" if self.rivals and self.targets is None else self.targets
         everything = self.rivals and isinstance(wanted, list | tuple) and "parameters" in wanted
@@ -156,24 +200,33 @@ class Study:
             responses = {"y": model}
             model = None
         ode = own.ode or self.ode
-        if callable(model):
-            prior, known = self._read(parameters)
-            if ode:
-                observer = partial(FunctionModel, self.factors, prior.names, known, model)
-                return prior, OdeModel(self.factors, prior, known, ode, observer)
-            space = self._space(known)
-            return prior, function_model(space, prior, known, model, self.seconds_per_call)
-        responses = responses or self.responses
-        if not responses:
-            raise InputError('The study has no response. Add one, like y = "normal(a + b*x, 1)".')
-        shared = self.model if isinstance(self.model, Mapping) else {}
-        quantities = {**shared, **(model or {})}
-        parameters, quantities, responses = expand_surfaces(
-            self.factors, parameters, quantities, responses
-        )
+        if not callable(model):
+            if not (responses := responses or self.responses):
+                raise InputError(
+                    'The study has no response. Add one, like y = "normal(a + b*x, 1)".'
+                )
+            shared = self.model if isinstance(self.model, Mapping) else {}
+            parameters, model, responses = expand_surfaces(
+                self.factors, parameters, {**shared, **(model or {})}, responses
+            )
         prior, known = self._read(parameters)
-        explicit = partial(FormulaModel, self.factors, prior.names, known, quantities, responses)
-        return prior, OdeModel(self.factors, prior, known, ode, explicit) if ode else explicit()
+        hierarchy = Hierarchy(
+            prior, known, read_effects(self.groups, prior.names, known, self.folder)
+        )
+        self._check_names(*hierarchy.unknown, *known)
+        joint, kind = hierarchy.joint, FunctionModel if callable(model) else FormulaModel
+        given: Any = [model] if callable(model) else [model, responses]
+        explicit: Any = partial(kind, self.factors, joint.names, known, *given)
+        if ode:
+            found: Model = OdeModel(self.factors, joint, known, ode, explicit)
+        elif callable(model):
+            found = function_model(self._space(known), joint, known, model, self.seconds_per_call)
+        else:
+            found = explicit()
+        if hierarchy.effects or self.correlation:
+            noise = list(read_correlations(self.correlation, found, prior.names))
+            found = Population(found, hierarchy, noise, list(self.groups), is_nested(self.groups))
+        return prior, found
 
     def _read(self, parameters: Mapping[Any, Any]) -> tuple[Prior, dict[str, float]]:
         too_many = InputError(f"A study can have {MAX_PARAMETERS} unknown parameters at most.")
@@ -182,7 +235,10 @@ class Study:
         prior, known = read_parameters(parameters, self.folder)
         if len(prior.names) > MAX_PARAMETERS:
             raise too_many
-        for name, count in Counter([*self.factors, *prior.names, *known]).items():
+        return prior, known
+
+    def _check_names(self, *names: str) -> None:
+        for name, count in Counter([*self.factors, *names]).items():
             if count > 1:
                 raise InputError(
                     f"'{name}' is defined twice among factors and parameters. Rename one."
@@ -191,10 +247,11 @@ class Study:
                 raise InputError(
                     f"'{name}' cannot be a name. Use a letter, then letters, digits or underscores."
                 )
-        return prior, known
 
     def _rival_models(self) -> tuple[Prior, Model]:
         assert self.rivals
+        if self.groups or self.correlation:
+            raise InputError("`rivals` cannot go with groups or correlation. Remove one.")
         shared, known = self._read(self.parameters)
         priors, models = {}, {}
         for name, rival in self.rivals.items():
@@ -217,14 +274,28 @@ class Study:
         prior = joint_prior(shared, self.rivals, priors)
         return prior, RivalModels(models, prior.names, known)
 
+    def _box(self) -> np.ndarray:
+        """A spread of runs, by which constraints are brought to a common scale."""
+        uniforms = np.random.default_rng(0).random((len(self.factors), 256))
+        pairs = zip(self.factors.values(), uniforms, strict=True)
+        return np.column_stack([factor.spread(u) for factor, u in pairs])
+
+    def _conditions(self) -> Iterator[tuple[Any, str | None]]:
+        """Each constraint, with the group on whose members it holds."""
+        owners: list[tuple[str | None, Any]] = [(None, self), *self.groups.items()]
+        for name, owner in owners:
+            given = owner.constraints
+            for one in [given] if isinstance(given, str) or callable(given) else given:
+                yield one, name
+
+    def _read_tallies(self) -> Iterator[tuple[Tally, str | None]]:
+        for text, group in self._conditions():
+            if is_tally(text):
+                yield Tally(text, self.factors, self.likelihood.known, self._box()), group
+
     def _space(self, known: Mapping[str, float]) -> Space:
-        factors = self.factors
-        uniforms = np.random.default_rng(0).random((len(factors), 256))
-        box = np.column_stack(
-            [f.spread(u) for f, u in zip(factors.values(), uniforms, strict=True)]
-        )
-        single = isinstance(self.constraints, str) or callable(self.constraints)
-        conditions = [self.constraints] if single else self.constraints
+        factors, box = self.factors, self._box()
+        conditions = [given for given, _ in self._conditions() if not is_tally(given)]
         if self.budget is not None and not (is_number(self.budget) and self.budget > 0):
             raise InputError(f"The budget must be a positive number, not {self.budget}.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from lindley.criteria.criterion import Criterion
 from lindley.criteria.emulation import with_control_variate
 from lindley.criteria.fisher import measures
 from lindley.criteria.fisher.kernel import Information
+from lindley.criteria.fisher.plans import PlanMeasure
 from lindley.criteria.fisher.rows import (
     NEAR_ZERO,
     Directions,
@@ -22,7 +24,9 @@ from lindley.criteria.fisher.rows import (
     needs_limit,
     root,
 )
+from lindley.criteria.fisher.simulated import SimulatedMeasure
 from lindley.criteria.objective import Objective
+from lindley.effort import groups as groups_effort
 from lindley.effort import search as effort
 from lindley.effort.costs import affordable
 from lindley.errors import InputError, NoAnswer, OutOfTime
@@ -41,6 +45,7 @@ _RIDGE = 1e-10  # of a typical run's information: lets a search rank singular de
 _MOST_SUMMED, _MOST_ASKED, _MOST_TRIED = 2**16, 2**18, 1000
 # Errors, as fractions of efficiency. A rule's is only judged from another rule, so is held tighter.
 _SAMPLING_ERROR, _GAUSS_ERROR, _SEARCH_ERROR = 5e-4, 1e-5, 1e-3
+_OPTIONS, _TYPICAL_RUNS = 16, 480  # plans in one move, and runs that show what can be estimated
 _SUPPORT = 8  # points for each parameter, while weights are being fitted
 
 Mean = Callable[[Atoms, int], float]  # of one design's measure, given atoms and a random stream
@@ -87,6 +92,8 @@ class FisherCriterion(ConcaveCriterion):
         return None
 
     def draw_seconds(self, runs: int) -> float:
+        if model := self.study.population:
+            return groups_effort.linearised(model, min(runs, 32))
         return effort.draw_seconds(self.model.cost, self.size, runs)
 
     @property
@@ -117,9 +124,16 @@ class FisherCriterion(ConcaveCriterion):
         runs = self.whole(design)
         counts = np.ones(len(runs))
         counts[len(self.study.done) :] = 1 if weights is None else weights * self.mass
+        if (model := self.study.population) and model.simulated:
+            self.check_model(runs[:1024])
+            simulated = SimulatedMeasure(self, model, runs, self.point, self.values)
+            return simulated.estimate(lambda value: self.measure.level(value)[1])
         mean = partial(self._mean, runs, counts)
         most = affordable(effort.SCORE / REPLICATES, self.draw_seconds(len(runs)), 16, 2**14)
-        return self._exactly(mean) or self._by_gauss(mean, most) or self._by_sampling(mean, most)
+        found = self._exactly(mean) or self._by_gauss(mean, most) or self._by_sampling(mean, most)
+        if model and model.first_order:
+            return replace(found, method=f"first order, {found.method}".removesuffix(", exact"))
+        return found
 
     def _exactly(self, mean: Mean) -> Estimate | None:
         if not (atoms := self.point or finite_atoms(self.prior, _MOST_SUMMED)):
@@ -278,6 +292,19 @@ class FisherCriterion(ConcaveCriterion):
         if runs < self.size and self.measure.whitened and not (self.study.goal or self.uses_prior):
             self._require_runs(kernel.blocks(16)[0], pool, runs)
         return kernel.objective(block, self.information(sketches, pool) if sketches else None)
+
+    def of_plans(self, pool: np.ndarray, members: np.ndarray, multiple: int) -> PlanMeasure:
+        each = _OPTIONS * groups_effort.linearised(self.model, len(members))
+        draws = multiple * affordable(groups_effort.MOVE, each, 16, 64)
+        atoms, typical = self.point or self.atoms(draws, "search"), pool[:_TYPICAL_RUNS]
+        if self.study.population:
+            unit, place = np.divmod(np.arange(len(typical)), len(members))
+            numbers = members[place] + unit[:, None] * (members.max(axis=0) + 1)
+            typical = np.hstack([typical, numbers])
+        coordinates = self.coordinates(
+            atoms, typical, root(self.model, atoms.theta, self.study.done)
+        )
+        return PlanMeasure(self.model, self.measure, atoms, coordinates)
 
     def _require_runs(self, kernel: Information, pool: np.ndarray, runs: int) -> None:
         each = np.linalg.matrix_rank(kernel.rows(pool[:64]), rtol=1e-9).max()

@@ -12,6 +12,7 @@ from lindley.criteria.fisher.rows import Directions, joined, prediction_rows, ro
 from lindley.effort.costs import affordable
 from lindley.effort.search import REGION
 from lindley.errors import InputError
+from lindley.estimators.units import prediction_slopes
 from lindley.settings import Settings
 from lindley.space.allowed import uniform_runs
 from lindley.study.study import Study
@@ -60,6 +61,9 @@ class PredictionVariance(FisherCriterion):
         """K with K'K the region's moment matrix, so that tr(K M^-1 K') is the mean variance."""
         count = affordable(REGION, len(theta) * self.draw_seconds(100) / 100, 128, 2**13)
         region = uniform_runs(self.study.space, count, self.settings.rng("region", stream))
+        if model := self.study.population:
+            slopes = prediction_slopes(model, theta, region) / np.sqrt(len(region))
+            return joined(slopes, np.zeros((*theta.shape, self.size)))
         return root(self.model, theta, region, 1 / len(region), prediction_rows)
 
 

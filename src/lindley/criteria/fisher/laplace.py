@@ -29,6 +29,9 @@ def is_linear(study: Study) -> bool:
 
     It is proved from the model's program: any number of probes could miss a bend in a tail.
     """
+    if study.population:
+        direct = not study.goal or study.goal.columns is not None
+        return direct and study.population.is_linear(study.prior)
     return _proved_linear(study.likelihood, study.prior, study.goal)
 
 

@@ -11,7 +11,11 @@ import numpy as np
 from lindley.effort.costs import affordable
 from lindley.effort.search import BLOCK
 from lindley.errors import InputError
+from lindley.estimators.units import root_of
+from lindley.factors import describe
+from lindley.models.linearised import total_information
 from lindley.models.model import Model
+from lindley.models.population import Population
 from lindley.numerics.arrays import Array, compiled, in_tiles, padded
 from lindley.numerics.programs import dependence
 from lindley.priors.marginals import Guess
@@ -130,6 +134,8 @@ def root(
     kind: Rows = information_rows,
 ) -> np.ndarray:
     """R (draws, p, p) with information R'R. Forming R'R itself would square its condition."""
+    if isinstance(model, Population):
+        return np.sqrt(np.mean(weights) if len(runs) else 0) * _root_of_units(model, theta, runs)
     runs, group = np.unique(runs, axis=0, return_inverse=True)
     roots = np.sqrt(np.bincount(group.ravel(), np.broadcast_to(weights, group.size)))
     draws, size = theta.shape
@@ -138,6 +144,19 @@ def root(
         scaled = (rows * roots[part, None, None]).reshape(draws, -1, size)
         upper = joined(scaled, upper)
     return upper
+
+
+def _root_of_units(model: Population, theta: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """Exact if the data are jointly normal, and otherwise to first order."""
+    total = total_information(model, theta, model.plans(runs))
+    for i in np.flatnonzero(~np.isfinite(total).all(axis=(1, 2)))[:1]:
+        model(theta, runs[:1024])
+        at = describe(dict(zip(model.unknown, theta[i], strict=True)))
+        raise NoDerivative(
+            f"The model has no derivative with {at}, so no Fisher information. "
+            "Narrow a factor's range or the prior."
+        )
+    return root_of(total)
 
 
 @dataclass(frozen=True)

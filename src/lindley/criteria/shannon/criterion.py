@@ -10,6 +10,7 @@ from lindley.criteria.criterion import Criterion
 from lindley.criteria.emulation import emulating
 from lindley.criteria.fisher.base import check_gauss
 from lindley.criteria.fisher.laplace import Laplace, LaplaceVariance, is_linear, is_nearly_linear
+from lindley.criteria.fisher.plans import PlanMeasure
 from lindley.criteria.fisher.rows import NoDerivative, root
 from lindley.criteria.objective import Objective
 from lindley.criteria.shannon.enumerated import enumerated_objective
@@ -42,15 +43,19 @@ class PosteriorCriterion(Criterion):
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)
         self.require_priors()
+        if study.population and study.first_order:
+            raise InputError(
+                f"'{self.name}' uses the true likelihood, so has no first-order form. "
+                "Remove that, or use the criterion laplace or D."
+            )
 
     def estimate(self, runs: np.ndarray) -> Estimate:
         """Where there is no closed form."""
         raise NotImplementedError
 
     def relaxed(self, pool: np.ndarray) -> Laplace | None:
-        probe = np.vstack([self.study.done, pool])
         # The probes are quicker than the proof, and refuse most studies.
-        plausible = self.settings.rule == "auto" and is_nearly_linear(self.study, probe)
+        plausible = self.settings.rule == "auto" and is_nearly_linear(self.study, self.whole(pool))
         if plausible and is_linear(self.study):
             return self.approximation(self.study, self.settings, linear=True)
         return None
@@ -65,6 +70,10 @@ class PosteriorCriterion(Criterion):
         if exact := self.relaxed(pool[:256]):
             return exact.objective(pool, runs)
         return self.first_objective(pool, runs) or self._nested(pool, runs)
+
+    def of_plans(self, pool: np.ndarray, members: np.ndarray, multiple: int) -> PlanMeasure:
+        normal = self.approximation(self.study, self.settings, is_linear(self.study))
+        return normal.of_plans(pool, members, multiple)
 
     def first_objective(self, pool: np.ndarray, runs: int) -> Objective | None:
         if is_finite(self.prior):
@@ -142,9 +151,9 @@ class Shannon(PosteriorCriterion):
 
     def estimate(self, runs: np.ndarray) -> Estimate:
         study, settings = self.study, self.settings
-        if settings.rule == "gauss":
+        if settings.rule == "gauss" and not study.population:
             return self._by_gauss(runs)
-        summed = None if study.goal else enumerated_gain(study, runs, settings)
+        summed = None if study.goal or study.population else enumerated_gain(study, runs, settings)
         found = summed or expectations.estimate_gain(study, runs, settings)
         # Values that floating point cannot tell apart have more to teach than was counted.
         if sum(part.unresolved for part in self.prior.parts) > _UNRESOLVED:
@@ -224,7 +233,7 @@ class SquaredError(PosteriorCriterion):
 class LaplaceObserved(Laplace):
     """Observed information scatters about the expected, which therefore guides the search."""
 
-    name, takes_weights = "laplace-observed", False
+    name, takes_weights, takes_groups = "laplace-observed", False, False
 
     def __init__(self, study: Study, settings: Settings) -> None:
         super().__init__(study, settings)

@@ -1,0 +1,98 @@
+"""A measure of the information that has no closed form, from the scores of simulated units."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from lindley.criteria.criterion import Criterion
+from lindley.effort import groups as effort
+from lindley.effort.costs import affordable
+from lindley.errors import OutOfTime
+from lindley.estimators.estimate import Estimate
+from lindley.estimators.units import root_of, simulated_information
+from lindley.inference.members import LEVELS, Unit
+from lindley.models.linearised import total_information
+from lindley.models.population import Population
+from lindley.priors.rules import Atoms
+
+_REPLICATES = 8
+_ERROR = 3e-3  # as a fraction of efficiency: 0.02 in the log determinant for seven parameters
+_UNITS_PER_ENTRY = 4  # of the matrix, at each draw. Fewer leave a bias that halving does not remove
+_CONTROL_DRAWS = 256
+
+
+class SimulatedMeasure:
+    """`measure` gives the values at some atoms, of the information's roots, on a random stream."""
+
+    def __init__(
+        self,
+        criterion: Criterion,
+        model: Population,
+        runs: np.ndarray,
+        point: Atoms | None,
+        measure: Callable[[Atoms, np.ndarray, int], np.ndarray],
+    ) -> None:
+        self.criterion, self.model, self.point, self.measure = criterion, model, point, measure
+        self.plans, self.settings = model.plans(runs), criterion.settings
+        self.least = max(128, _UNITS_PER_ENTRY * len(model.unknown) ** 2, 8 * len(self.plans))
+
+    def _mean(self, atoms: Atoms, information: np.ndarray, stream: int) -> float:
+        return float(atoms.weights @ self.measure(atoms, root_of(information), stream))
+
+    def _replicate(self, r: int, size: int, level: int) -> tuple[float, float]:
+        """A value from `size` times the least number of units, and the bias removed from it.
+
+        The measure is concave, so noise lowers it: twice as much on half the units.
+        """
+        atoms = self.point or self.criterion.atoms(size, "score", r)
+        units, rng = self.least * (size if self.point else 1), self.settings.rng("units", r)
+        halves = simulated_information(self.model, atoms.theta, self.plans, units, level, rng)
+        value = self._mean(atoms, halves.mean(axis=0), r)
+        bias = value - np.mean([self._mean(atoms, half, r) for half in halves])
+        if not self.point:  # the first-order measure is a control variate for the few draws
+            many, few = (
+                self._mean(own, total_information(self.model, own.theta, self.plans), r)
+                for own in (self.criterion.atoms(_CONTROL_DRAWS, "score", r), atoms)
+            )
+            value += many - few if np.isfinite(many - few) else 0
+        return value + bias if np.isfinite(value) else value, bias
+
+    def _seconds(self, level: int) -> float:
+        units = [Unit(self.model, plan) for plan in self.plans[:16]]
+        return self.least * np.mean(
+            [effort.nodes_and_scores(u, u.node_count(level)) for u in units]
+        )
+
+    def estimate(self, slope: Callable[[float], float]) -> Estimate:
+        """`slope` is the derivative of log efficiency by the value."""
+        settings, values = self.settings, [self._replicate(_REPLICATES, 1, 0)[0]]
+        if not np.isfinite(values[0]):
+            return Estimate(-np.inf, "singular information")
+        wanted = settings.accuracy or _ERROR / slope(values[0]) / np.sqrt(settings.patience)
+        for level in range(LEVELS):  # the coarsest rule that the next confirms
+            if level + 1 < LEVELS and not settings.control.expired:
+                values.append(self._replicate(_REPLICATES, 1, level + 1)[0])
+            if (quadrature := np.ptp(values[-2:])) <= wanted / 2:
+                break
+        budget = effort.INFORMATION * (20 if settings.accuracy else settings.patience)
+        most, size, found = (
+            affordable(budget, _REPLICATES * self._seconds(level), 1, 2**12),
+            1,
+            None,
+        )
+        with suppress(OutOfTime):
+            while not found or (
+                found.error > wanted and size <= most and not settings.control.expired
+            ):
+                each, biases = np.array(
+                    [self._replicate(r, size, level) for r in range(_REPLICATES)]
+                ).T
+                if not np.isfinite(each).all():
+                    return Estimate(-np.inf, "singular information")
+                bias = float(np.hypot(quadrature, biases.mean() / 2))
+                found = Estimate(each.mean(), "scores of simulated members", each, bias)
+                size *= 4 if found.error > 4 * wanted and 4 * size <= most else 2
+        if not found:
+            raise settings.control.out_of_time("there was an answer")
+        return found

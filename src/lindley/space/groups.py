@@ -55,7 +55,7 @@ def in_order(groups: Mapping[str, Group]) -> dict[str, Group]:
             raise InputError(
                 f"Group {name}: only a group that holds all others has arms. Remove it."
             )
-        sizes = group.runs if isinstance(group.runs, list | tuple) else [group.runs]
+        sizes: Any = group.runs if isinstance(group.runs, list | tuple) else [group.runs]
         given: list[tuple[str, Any]] = [("count", group.count), ("arms", group.arms)]
         for key, value in [*given, *(("runs", size) for size in sizes)]:
             whole = isinstance(value, Integral) and not isinstance(value, bool)

@@ -24,7 +24,7 @@ from lindley.criteria.criterion import Criterion
 from lindley.errors import InputError, NoAnswer, OutOfTime
 from lindley.results.design import Contrast, Design
 from lindley.search.approximate import apportion
-from lindley.search.arms import best_plans
+from lindley.search.arms import best_plans, best_weighted_plans
 from lindley.search.exact import optimise, spend
 from lindley.search.method import method_for
 from lindley.search.weights import Weighted
@@ -57,17 +57,32 @@ def design(
         with suppress(OutOfTime):
             scorer.check_model(pool[:1024])
         if study.layout:
-            if approximate or tiebreak:
-                raise InputError(
-                    "With groups, `per` or counts there are no weights or ties. Remove that."
-                )
-            found = scored_if_time(scorer, best_plans(scorer, pool))
+            found = with_windows(_planned(scorer, pool, approximate, tiebreak), scorer, windows)
         elif approximate:
             found = _weighted(scorer, pool, None if approximate is True else approximate, tiebreak)
         else:
             found = with_windows(_exact(scorer, pool, tiebreak), scorer, windows)
         notes = [*filter(None, [settings.control.stop.mishap]), *found.notes]
         return replace(found, stopped_early=settings.control.expired, notes=notes)
+
+
+def _planned(criterion: Criterion, pool: np.ndarray, approximate: Any, tiebreak: Any) -> Design:
+    """For a study with a layout. No bound is known on the plans that a search has not tried."""
+    if tiebreak or not isinstance(approximate, bool):
+        raise InputError(
+            "With groups, `per` or counts, there is no tiebreak or efficiency to prove."
+        )
+    if not approximate:
+        return scored_if_time(criterion, best_plans(criterion, pool))
+    if not criterion.takes_weights:
+        raise InputError(
+            f"There is no approximate design under '{criterion.name}' for this study. "
+            "Use the criterion D, A, E, I or laplace, or ask for an exact design."
+        )
+    result = scored_if_time(criterion, *best_weighted_plans(criterion, pool))  # type: ignore[arg-type]
+    with suppress(OutOfTime):
+        return replace(result, rounded=scored(criterion, best_plans(criterion, pool)))
+    return result
 
 
 def _exact(criterion: Criterion, pool: np.ndarray, tiebreak: Any) -> Design:

@@ -16,6 +16,7 @@ from lindley.estimators.estimate import Estimate
 from lindley.factors import is_number
 from lindley.results.design import Design
 from lindley.search.approximate import efficiency_bound
+from lindley.search.arm_windows import arm_windows
 from lindley.search.exact import objective_near
 from lindley.search.method import Gradients, method_for
 from lindley.search.windows import windows as find_windows
@@ -31,7 +32,7 @@ def scored(criterion: Criterion, runs: np.ndarray, weights: np.ndarray | None = 
         estimate = criterion.assess(runs)
     else:
         estimate = criterion.assess(runs, weights)  # type: ignore[call-arg]
-        replicates[-len(runs) :] = weights * (study.runs or 1)
+        replicates[-len(runs) :] = weights * (study.units or 1)
     diagnosis = Diagnosis(criterion, unseen, replicates)
     if criterion.model.cost > MAX_COST_OF_LAZY_DIAGNOSTICS:
         _ = diagnosis.found
@@ -89,9 +90,7 @@ def check_windows(criterion: Criterion, efficiency: float | None, weighted: bool
         return
     if not (is_number(efficiency) and 0 < efficiency < 1):
         raise InputError(f"Give windows the efficiency to keep, such as 0.95, not {efficiency}.")
-    if criterion.study.layout:
-        raise InputError("Windows are for runs that slip one by one. Use compare on a few slips.")
-    if not method_for(criterion).covers_space:
+    if not (method_for(criterion).covers_space or criterion.study.population):
         raise InputError("Windows take too many calls for a simulator. Use compare on a few slips.")
     study = criterion.study
     if weighted or not study.space.continuous.any() or not criterion.has_efficiency:
@@ -111,8 +110,11 @@ def with_windows(result: Design, criterion: Criterion, efficiency: float | None)
             )
         with suppress(OutOfTime):
             space, runs = criterion.study.space, result.runs
-            objective = objective_near(criterion, runs, allowed_runs(criterion))
-            ends = find_windows(criterion, objective, space, runs, efficiency)
+            if criterion.study.layout:
+                ends = arm_windows(criterion, allowed_runs(criterion), runs, efficiency)
+            else:
+                objective = objective_near(criterion, runs, allowed_runs(criterion))
+                ends = find_windows(criterion, objective, space, runs, efficiency)
             return replace(result, windows=ends, window_efficiency=efficiency)
     notes = [*result.notes, "No time was left for windows."]
     return replace(result, stopped_early=True, notes=notes)

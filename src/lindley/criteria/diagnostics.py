@@ -91,16 +91,16 @@ def diagnose(criterion: Criterion, runs: np.ndarray, counts: np.ndarray) -> Diag
         *spectrum,
         precisions=[Precision(name, *map(float, (*sd, *error[:2]))) for name, sd, error in rows],
         unidentified=[name for name, _, (_, _, hidden) in rows if hidden],
-        shrinkage=_shrinkage(criterion, runs),
+        shrinkage=_shrinkage(criterion, runs, counts),
     )
 
 
-def _shrinkage(criterion: Criterion, runs: np.ndarray) -> dict[str, float]:
+def _shrinkage(criterion: Criterion, runs: np.ndarray, counts: np.ndarray) -> dict[str, float]:
     if not ((model := criterion.study.population) and model.effects):
         return {}
     local, rng = criterion.study.local, criterion.settings.rng("shrinkage")
     theta = criterion.prior.mean[None] if local else criterion.atoms(64, "diagnostics").theta
-    return shrinkage(model, theta, model.plans(runs), _UNITS // 8, rng)
+    return shrinkage(model, theta, model.plans(runs, counts), _UNITS // 8, rng)
 
 
 class _Information:
@@ -129,7 +129,9 @@ class _Information:
                 max(_UNITS // len(theta), 4 * size**2),
                 criterion.settings.rng("diagnostics"),
             )
-            halves = simulated_information(population, theta, population.plans(runs), units, 1, rng)
+            halves = simulated_information(
+                population, theta, population.plans(runs, counts), units, 1, rng
+            )
             new = root_of(halves.mean(axis=0))
         # The information says nothing, good or bad, of a parameter with which the responses jump.
         jumping = jumps(model, prior, np.vstack([runs, seen]), joined(new, earlier))

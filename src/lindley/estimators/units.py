@@ -7,6 +7,7 @@ simulated units.
 import numpy as np
 
 from lindley.effort import groups as effort
+from lindley.effort.inference import is_dear
 from lindley.errors import InputError
 from lindley.inference.members import Nodes, Unit
 from lindley.models import linearised
@@ -23,6 +24,10 @@ def simulated_nodes(
         raise InputError(
             "Correlated noise needs normal responses, and effects that are normal and add to their "
             "means. For this study, use --first-order."
+        )
+    if is_dear(model.cost):
+        raise InputError(
+            "Integrating effects takes too many calls of a simulator. Use --first-order."
         )
     unit = Unit(model, plan)
     return unit.nodes(*unit.simulate(theta, cube), level)
@@ -46,7 +51,7 @@ def simulated_information(
     They are shared among the plans as the design's own are.
     """
     total = np.zeros((2, *theta.shape, theta.shape[1]))
-    counts = np.array([len(plan.rows) for plan in plans])
+    counts = np.array([plan.weight for plan in plans])
     for plan, count, stream in zip(plans, counts, rng.spawn(len(plans)), strict=True):
         half = max(power_of_two(units * count / counts.sum() / 2), 1)
         cube = uniforms(2 * half * len(theta), dimension(model, plan), stream)
@@ -90,7 +95,7 @@ def shrinkage(
 
     It is 0 where the data fix a member's own value, and 1 where they say nothing of it.
     """
-    explained, counts = np.zeros(len(model.group_of)), [len(plan.rows) for plan in plans]
+    explained, counts = np.zeros(len(model.group_of)), [plan.weight for plan in plans]
     for plan, share in zip(plans, np.divide(counts, sum(counts)), strict=True):
         unit = Unit(model, plan)
         if model.simulated:

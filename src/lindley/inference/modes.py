@@ -99,13 +99,17 @@ def distinct_modes(
 
 
 def laplace_approximations(
-    prior: Prior, likelihood: Likelihood, starts: np.ndarray, least: float
+    prior: Prior,
+    likelihood: Likelihood,
+    starts: np.ndarray,
+    least: float,
+    kind: type[Posteriors] = Posteriors,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For observed data: the distinct modes, their covariances, and the starts that reach each."""
     chart = Chart(coordinates := Coordinates(prior))
     steps = np.full(len(chart.moving), max(likelihood.model.precision, 1e-6))
     starts = coordinates.snap(starts)
-    posteriors = Posteriors(chart, likelihood.predictor, likelihood.data, starts[:1], steps)
+    posteriors = kind(chart, likelihood.predictor, likelihood.data, starts[:1], steps)
     modes, _, hits = distinct_modes(posteriors, starts[None], least, steps=40)
     z, covariances = modes.z[0], np.zeros((hits.size, coordinates.size, coordinates.size))
     covariances[:, chart.moving[:, None], chart.moving] = np.linalg.inv(modes.curvature[0])

@@ -61,7 +61,7 @@ def _step(model: Population) -> float:
 def _of_plans(array: np.ndarray, index: np.ndarray) -> np.ndarray:
     """From (..., responses, runs) to (..., plans, values), for the runs index (plans, n)."""
     picked = array[..., index].swapaxes(-3, -2)
-    return picked.reshape(*picked.shape[:-2], -1)
+    return picked.reshape(*picked.shape[:-2], array.shape[-2] * index.shape[1])
 
 
 def normal_data(
@@ -145,7 +145,7 @@ def total_information(model: Population, theta: np.ndarray, plans: list[Plan]) -
 
     def of(alike: list[Plan], some: np.ndarray) -> np.ndarray:
         each = information(model, some, np.array([plan.runs for plan in alike]), alike[0].members)
-        return np.einsum("dapq,a->dpq", each, [len(plan.rows) for plan in alike])
+        return np.einsum("dapq,a->dpq", each, [plan.weight for plan in alike])
 
     total = np.zeros((*theta.shape, theta.shape[1]))
     for (runs, _), alike in by_shape.items():

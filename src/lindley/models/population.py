@@ -8,7 +8,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ from lindley.models.observation import Observation
 from lindley.numerics.arrays import Array
 from lindley.numerics.programs import Form, output_forms
 from lindley.priors.prior import Prior
-from lindley.space.groups import check_unit
+from lindley.space.groups import Plan, plans_of
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,6 @@ class CorrelatedNoise:
     along: list[int]  # factors
     smoothness: float  # of the Matern kernel
     length_scale: str | float  # a parameter's name, or a number
-
-
-class Plan(NamedTuple):
-    """What some units have in common."""
-
-    runs: np.ndarray  # (n, factors)
-    members: np.ndarray  # (n, groups), numbered from 0 within the unit
-    rows: np.ndarray  # (units, n): where each unit's runs are in the design
 
 
 class Population(Model):
@@ -116,21 +108,8 @@ class Population(Model):
                 raise InputError("A length scale must be positive. Give it a prior that is.")
         return self.conditional(*self._typical(theta, runs))
 
-    def plans(self, runs: np.ndarray) -> list[Plan]:
-        """The units of a design, gathered by plan."""
-        size, found = len(self.factors), dict[bytes, tuple[np.ndarray, list[np.ndarray]]]()
-        unit = runs[:, size] if self.nested else np.zeros(len(runs))
-        order = np.lexsort([*runs[:, :size].T[::-1], *runs[:, size:].T[::-1]])
-        for rows in np.split(order, np.flatnonzero(np.diff(unit[order])) + 1) if len(runs) else ():
-            check_unit(len(rows))
-            own = runs[rows]
-            for column in own.T[size:]:
-                column[:] = np.unique(column, return_inverse=True)[1]
-            found.setdefault(own.tobytes(), (own, []))[1].append(rows)
-        return [
-            Plan(own[:, :size], own[:, size:].astype(int), np.array(rows))
-            for own, rows in found.values()
-        ]
+    def plans(self, runs: np.ndarray, weights: np.ndarray | float = 1.0) -> list[Plan]:
+        return plans_of(runs, len(self.factors), self.nested, weights)
 
     @cached_property
     def gaussian(self) -> bool:

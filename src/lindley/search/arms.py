@@ -13,17 +13,19 @@ from typing import Protocol
 import numpy as np
 from scipy.optimize import minimize
 
+from lindley.criteria.concave import ConcaveCriterion
 from lindley.criteria.criterion import Criterion
 from lindley.effort import groups as effort
 from lindley.errors import InputError, OutOfTime
 from lindley.settings import Settings
 from lindley.space.allowed import local_scale, project
-from lindley.space.layout import Arms
+from lindley.space.layout import Arms, Layout
 
 _SAME = 1e-5  # levels this close are one optimum, found again
 _AGREEING = 4  # fresh starts that must reach the best, for the search to end early
 _LEAST_STARTS, _MOST_STARTS, _TRIES = 4, 400, 12  # the last, to meet the limits at all
 _USUAL_ARMS = 12  # or two for each parameter: an optimum seldom needs more different plans
+_WEIGHT_PARTS = 2000  # into which the weights of an approximate design are cut
 _SWEEPS = 8
 _STEP = 1e-6  # of finite differences, as a fraction of a factor's scale
 _MOST_CONSTRAINED = 200  # variables: SLSQP is cubic in them
@@ -33,6 +35,10 @@ _CLEARANCE = 1e-9  # SLSQP ends within this of its constraints, on either side
 class PlanObjective(Protocol):
     """It knows a design by the sum of its units' information."""
 
+    @property
+    def noise(self) -> float:
+        """Changes of level below this mean nothing."""
+
     def information(self, plans: np.ndarray, members: np.ndarray) -> np.ndarray: ...
 
     def levels(self, totals: np.ndarray) -> np.ndarray: ...
@@ -41,7 +47,7 @@ class PlanObjective(Protocol):
 
 
 @dataclass(frozen=True)
-class _State:
+class State:
     runs: np.ndarray  # (rows, factors)
     counts: np.ndarray  # (arms,)
     information: np.ndarray  # (arms, ...): of one unit of each
@@ -55,11 +61,36 @@ class _State:
 
 def best_plans(criterion: Criterion, pool: np.ndarray) -> np.ndarray:
     """The table of the best design found, for a study that has a layout."""
-    study, settings = criterion.study, criterion.settings
-    assert study.layout
-    arms = study.layout.arms(study.runs, max(_USUAL_ARMS, 2 * len(study.prior.names)))
-    objective_on = partial(criterion.of_plans, pool, max((s.members for s in arms.shapes), key=len))
-    search = _Search(objective_on(1), arms, pool, settings)
+    assert criterion.study.layout
+    arms, best = _best(criterion, criterion.study.layout, pool, 1.0)
+    return arms.table(best.runs, best.counts)
+
+
+def best_weighted_plans(
+    criterion: ConcaveCriterion, pool: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A table with one member on each plan, and for each row the weight of its member."""
+    layout = criterion.study.layout
+    assert layout
+    if not layout.groups or any(group is None for _, group in layout.tallies):
+        raise InputError(
+            "Weights go on the plans of a group's members, with no counts over the whole design. "
+            "Ask for an exact design."
+        )
+    many = layout.with_members(_WEIGHT_PARTS)
+    arms, best = _best(criterion, many, pool, criterion.mass / _WEIGHT_PARTS)
+    arms, runs, counts, _ = many.arms_of(arms.table(best.runs, best.counts))
+    return arms.table(runs, None), counts[arms.arm_of] / _WEIGHT_PARTS
+
+
+def _best(
+    criterion: Criterion, layout: Layout, pool: np.ndarray, scale: float
+) -> tuple[Arms, State]:
+    """Each unit counts as `scale` of one."""
+    settings, usual = criterion.settings, max(_USUAL_ARMS, 2 * len(criterion.prior.names))
+    arms = layout.arms(criterion.study.runs if scale == 1 else None, usual)
+    objective_on = partial(criterion.of_plans, pool, arms.largest_unit)
+    search = ArmSearch(objective_on(1), arms, pool, settings, scale)
     best = search.explore()
     if best.shortfall:
         if settings.control.expired:
@@ -73,19 +104,25 @@ def best_plans(criterion: Criterion, pool: np.ndarray) -> np.ndarray:
         search.objective = objective_on(effort.REFINEMENT)
         best = search.state(best.runs, best.counts)
         best = search.rounded(search.slide(search.transfer(best), 1e-8, 60))
-    return arms.table(best.runs, best.counts)
+    return arms, best
 
 
-class _Search:
+class ArmSearch:
     def __init__(
-        self, objective: PlanObjective, arms: Arms, pool: np.ndarray, settings: Settings
+        self,
+        objective: PlanObjective,
+        arms: Arms,
+        pool: np.ndarray,
+        settings: Settings,
+        scale: float = 1.0,
     ) -> None:
+        self.scale = scale
         self.objective, self.arms, self.pool, self.settings = objective, arms, pool, settings
         self.space, self.control, self.spent = arms.layout.space, settings.control, 0.0
 
-    def explore(self) -> _State:
+    def explore(self) -> State:
         """Even starts are fresh. Odd ones draw a part of the best design afresh."""
-        arms, found, budget = self.arms, list[_State](), effort.SEARCH * self.settings.effort
+        arms, found, budget = self.arms, list[State](), effort.SEARCH * self.settings.effort
         best = None
         for index in range(_MOST_STARTS):
             rng = self.settings.rng("start", index)
@@ -117,14 +154,14 @@ class _Search:
             rows = np.searchsorted(self.arms.arm_of, arm[own])[:, None] + np.arange(len(members))
             parts.append(self.objective.information(options[option[own, None], rows], members))
             self.spent += effort.MOVE_OVERHEAD + own.sum() * self.objective.seconds(len(members))
-        return np.concatenate(parts)[np.argsort(order)]
+        return self.scale * np.concatenate(parts)[np.argsort(order)]
 
-    def state(self, runs: np.ndarray, counts: np.ndarray) -> _State:
+    def state(self, runs: np.ndarray, counts: np.ndarray) -> State:
         information = self._information(runs[None], np.ones((1, len(counts)), bool))
         level = self.objective.levels(np.tensordot(counts, information, 1)[None])[0]
-        return _State(runs, counts, information, level, float(self.arms.shortfall(runs, counts)))
+        return State(runs, counts, information, level, float(self.arms.shortfall(runs, counts)))
 
-    def levels(self, now: _State, options: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def levels(self, now: State, options: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of other runs (options, rows, factors); the arms that each changes; their information."""
         starts = np.searchsorted(self.arms.arm_of, np.arange(len(now.counts)))
         changed = np.logical_or.reduceat((options != now.runs).any(axis=2), starts, axis=1)
@@ -135,17 +172,17 @@ class _Search:
         np.add.at(totals, option, now.counts[arm, None, None, None] * (new - old[arm]))
         return self.objective.levels(totals), changed, new
 
-    def _best_of(self, now: _State, options: np.ndarray) -> _State:
+    def _best_of(self, now: State, options: np.ndarray) -> State:
         shortfalls = self.arms.shortfall(options, now.counts)
         if not len(options := options[shortfalls <= min(shortfalls.min(), now.shortfall)]):
             return now
         levels, changed, new = self.levels(now, options)
         best, information = levels.argmax(), now.information.copy()
         information[changed[best]] = new[np.nonzero(changed)[0] == best]
-        other = _State(options[best], now.counts, information, levels[best], shortfalls.min())
+        other = State(options[best], now.counts, information, levels[best], shortfalls.min())
         return other if other.rank > (-now.shortfall, now.level + 1e-9) else now
 
-    def transfer(self, now: _State) -> _State:
+    def transfer(self, now: State) -> State:
         """Move units between arms for as long as that helps."""
         while len(options := self.arms.transfers(now.counts)) > 1 and not self.control.expired:
             shortfalls = self.arms.shortfall(now.runs, options)
@@ -160,7 +197,7 @@ class _Search:
             now = other
         return now
 
-    def climb(self, now: _State, rng: np.random.Generator) -> _State:
+    def climb(self, now: State, rng: np.random.Generator) -> State:
         for _ in range(_SWEEPS):
             before = now
             for move in self.arms.moves(now.runs, self.pool, rng):
@@ -177,7 +214,7 @@ class _Search:
                 break
         return self.slide(now)
 
-    def slide(self, now: _State, tolerance: float = _SAME, steps: int = 12) -> _State:
+    def slide(self, now: State, tolerance: float = _SAME, steps: int = 12) -> State:
         """By SLSQP within any limits, and otherwise by L-BFGS-B."""
         space, margins = self.space, self.arms.margins(now.runs)
         free = [(j, rows) for j, rows in self.arms.tied_settings(now.runs) if space.continuous[j]]
@@ -187,8 +224,7 @@ class _Search:
         columns, first = np.array([(j, rows.argmax()) for j, rows in free]).T
         start, scale = now.runs[first, columns], local_scale(space, now.runs)[first, columns] / 4
         low, high = ((bound[columns] - start) / scale for bound in (space.low, space.high))
-        cells = np.array([rows[:, None] & (np.arange(len(space.low)) == j) for j, rows in free])
-        directions, count = cells * scale[:, None, None], len(now.runs)
+        directions, count = self.arms.cells(free) * scale[:, None, None], len(now.runs)
 
         highest = [now]  # a line search that fails at a step in the model may end lower
 
@@ -223,10 +259,10 @@ class _Search:
             return self._best_of(highest[-1], np.array([project(space, runs) for runs in path]))
         return highest[-1]
 
-    def rounded(self, now: _State) -> _State:
+    def rounded(self, now: State) -> State:
         """With the fewest digits that lose next to nothing."""
         for options in self.arms.roundings(now.runs):
             other = self.state(options, now.counts)
-            if not other.shortfall and other.level > now.level - _SAME / 10:
+            if not other.shortfall and other.level > now.level - self.objective.noise:
                 return other
         return now

@@ -20,7 +20,7 @@ _STEPS = 24  # along each side of each window
 _STARTS = 12  # of each search for the worst slip
 _EXCHANGED = 64  # the most runs that such a search moves between corners
 _CHECKED = 5  # slips, of those that a stand-in finds worst
-_MARGIN = 0.98  # of the loss allowed, since a search may fall just short of the worst slip
+MARGIN = 0.98  # of the loss allowed, since a search may fall just short of the worst slip
 
 
 def windows(
@@ -29,7 +29,7 @@ def windows(
     """(2, runs, factors): the ends of each window. Replicates share one."""
     exact = objective.trusted and objective.noise <= 1e-6
     sizer = _Sizer(criterion, objective if exact else objective.coarse(), space, design)
-    allowed = _MARGIN * (1 - efficiency)
+    allowed = MARGIN * (1 - efficiency)
     for _ in range(6):
         ends, slips = sizer.widest(1 - allowed)
         if exact:
@@ -45,7 +45,7 @@ def windows(
         allowed *= 0.9 * (1 - efficiency) / (1 - kept)
     else:
         ends = np.stack([design, design])
-    return _rounded_inwards(ends, design)
+    return rounded_inwards(ends, design)
 
 
 class _Sizer:
@@ -112,7 +112,7 @@ class _Sizer:
             found = (self._descend(ends, 1.0 * start) for start in starts)
             distinct = {slip.round(1).tobytes(): slip for slip in (*self.slips, *found)}
             worst, *others = sorted(distinct.values(), key=partial(self._kept, ends))
-            if safe == 1e-12 or self._kept(ends, worst) >= 1 - (1 - efficiency) / _MARGIN**0.25:
+            if safe == 1e-12 or self._kept(ends, worst) >= 1 - (1 - efficiency) / MARGIN**0.25:
                 return ends, [ends[0] + slip * (ends[1] - ends[0]) for slip in (worst, *others)]
             self.slips.append(worst)
 
@@ -137,7 +137,7 @@ class _Sizer:
         return slip
 
 
-def _rounded_inwards(ends: np.ndarray, design: np.ndarray) -> np.ndarray:
+def rounded_inwards(ends: np.ndarray, design: np.ndarray) -> np.ndarray:
     """To three digits of each window's width, so that the promise holds as printed."""
     rounded = ends.copy()
     for side, i, j in np.argwhere(ends != design):

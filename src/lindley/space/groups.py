@@ -37,6 +37,43 @@ class Shape(NamedTuple):
     units: int
 
 
+class Plan(NamedTuple):
+    """What some units have in common."""
+
+    runs: np.ndarray  # (n, factors)
+    members: np.ndarray  # (n, groups), numbered from 0 within the unit
+    rows: np.ndarray  # (units, n): where each unit's runs are in the design
+    share: float = 1.0  # how much each of them counts, in an approximate design
+
+    @property
+    def weight(self) -> float:
+        return self.share * len(self.rows)
+
+
+def plans_of(
+    table: np.ndarray, factors: int, nested: bool, weights: np.ndarray | float = 1.0
+) -> list[Plan]:
+    """The units of a design, gathered by plan. Unless groups are `nested`, all of it is one."""
+    found: dict[bytes, tuple[np.ndarray, list[np.ndarray]]] = {}
+    unit, weights = table[:, factors] if nested else np.zeros(len(table)), weights + 0 * table[:, 0]
+    order = np.lexsort([*table[:, :factors].T[::-1], *table[:, factors:].T[::-1]])
+    for rows in np.split(order, np.flatnonzero(np.diff(unit[order])) + 1) if len(table) else ():
+        check_unit(len(rows))
+        own = table[rows]
+        for column in own.T[factors:]:
+            column[:] = np.unique(column, return_inverse=True)[1]
+        found.setdefault(own.tobytes(), (own, []))[1].append(rows)
+    return [
+        Plan(
+            own[:, :factors],
+            own[:, factors:].astype(int),
+            np.array(rows),
+            weights[np.array(rows)].mean(),
+        )
+        for own, rows in found.values()
+    ]
+
+
 def is_nested(groups: Mapping[str, Group]) -> bool:
     """Whether one group holds all the others. Its members are then independent units."""
     return sum(group.within is None for group in groups.values()) == 1

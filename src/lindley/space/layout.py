@@ -7,6 +7,7 @@ something smaller: a few arms, each one plan for a unit, and the number of units
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -15,11 +16,13 @@ from lindley.errors import InputError, suggest
 from lindley.factors import Levels, Range
 from lindley.space.allowed import local_scale
 from lindley.space.constraints import TOLERANCE
-from lindley.space.groups import Group, Shape, check_unit, is_nested, shapes
+from lindley.space.groups import Group, Shape, check_unit, is_nested, plans_of, shapes
+from lindley.space.rounding import clusters
 from lindley.space.space import Space
 from lindley.space.tallies import Tally
 
 EXPERIMENT = "experiment"  # what a factor is set per, if it has one value for the whole design
+_NEAR = (0.03, 0.003, 0)  # of a factor's scale: values that may be made one
 _SPREAD, _COPIED = 10, 6  # options for a range: spread over it, and taken from other runs
 
 
@@ -71,6 +74,18 @@ class Layout:
         each = np.diff(np.linspace(0, most, len(found) + 1).round()).astype(int)
         own = [k for k, shape in enumerate(found) for _ in range(min(each[k], shape.units))]
         return Arms(self, found, np.array(own))
+
+    def arms_of(self, table: np.ndarray) -> tuple["Arms", np.ndarray, np.ndarray, np.ndarray]:
+        """A design's own arms, their runs and counts, and the row of those for each of its runs."""
+        size, nested = len(self.space.factors), is_nested(self.groups)
+        if not (self.groups or self.correlated or self.space.gaps.any()):
+            table, nested = np.column_stack([table, np.arange(len(table))]), True
+        plans, row_of = plans_of(table, size, nested), np.zeros(len(table), int)
+        for plan, end in zip(plans, np.cumsum([len(plan.runs) for plan in plans]), strict=True):
+            row_of[plan.rows] = np.arange(end - len(plan.runs), end)
+        found = [Shape(plan.members[:, : len(self.groups)], len(plan.rows)) for plan in plans]
+        runs, counts = np.vstack([plan.runs for plan in plans]), [shape.units for shape in found]
+        return Arms(self, found, np.arange(len(found))), runs, np.array(counts), row_of
 
     def check_settings(self, table: np.ndarray, where: Callable[[int], str]) -> None:
         """Refuse a table in which a factor varies among runs that must share it."""
@@ -135,6 +150,10 @@ class Arms:
         sizes = [len(self.shapes[k].members) for k in self.shape_of]
         return np.repeat(np.arange(len(sizes)), sizes)
 
+    @property
+    def largest_unit(self) -> np.ndarray:
+        return max((shape.members for shape in self.shapes), key=len)
+
     @cached_property
     def _members(self) -> np.ndarray:
         """A table of one unit in each arm, with zeros for its factors."""
@@ -181,6 +200,28 @@ class Arms:
             for v in np.unique(runs[:, j])
         ]
 
+    def cells(self, settings: list[tuple[int, np.ndarray]]) -> np.ndarray:
+        """Indicators (settings, rows, factors) of those that can slide."""
+        continuous = self.layout.space.continuous
+        columns = np.eye(len(continuous), dtype=bool)
+        return np.array([rows[:, None] & columns[j] for j, rows in settings if continuous[j]])
+
+    def room(self, runs: np.ndarray, counts: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """(2, settings): how far each may slide down and up. Neighbours share what a gap leaves."""
+        space, shares = self.layout.space, np.geomspace(1e-5, 1, 256)
+        before, room = self.shortfall(runs, counts), np.zeros((2, len(cells)))
+        for side, k in np.ndindex(room.shape):
+            path = shares * ((space.low, space.high)[side] - runs)[cells[k]][0]
+            options, twice = (runs + n * path[:, None, None] * cells[k] for n in (1, 2))
+            free = self.shortfall(options.clip(space.low, space.high), counts) <= before
+            free &= crowding(space, twice, self._neighbours) <= before
+            for j in np.flatnonzero(space.gaps):  # nor may one run pass another
+                order = np.lexsort([runs[:, j], self._neighbours])
+                steps = np.diff(twice[:, order, j])[:, np.diff(self._neighbours[order]) == 0]
+                free &= (steps >= 0).all(axis=1)
+            room[side, k] = np.append(0, path)[np.append(free, False).argmin()]
+        return room
+
     def random(self, pool: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         runs = rng.choice(pool, len(self.arm_of))
         for j, rows in self.settings:
@@ -200,11 +241,17 @@ class Arms:
     def roundings(self, runs: np.ndarray) -> Iterator[np.ndarray]:
         """With ever more digits. A time near zero may need significant ones of its own."""
         space = self.layout.space
-        for digits in range(2, 10):
-            for at in (space.high + 0 * runs, runs):
+        for digits, radius in product(range(2, 10), _NEAR):
+            near = runs.copy()
+            for j in np.flatnonzero(space.continuous):  # close values become one
+                group = clusters(
+                    space, np.where(np.arange(runs.shape[1]) == j, runs, runs[0]), radius
+                )
+                near[:, j] = (np.bincount(group, runs[:, j]) / np.bincount(group))[group]
+            for at in (space.high + 0 * runs, near):
                 places = digits - np.floor(np.log10(local_scale(space, at) + ~space.continuous))
                 rounded = np.vectorize(round)(
-                    runs.astype(object), places.astype(int).astype(object)
+                    near.astype(object), places.astype(int).astype(object)
                 )
                 yield np.where(space.continuous, rounded, runs).clip(space.low, space.high) + 0.0
 

@@ -129,6 +129,11 @@ class Study:
         """The model, if its runs are not independent."""
         return self.likelihood if isinstance(self.likelihood, Population) else None
 
+    @property
+    def units(self) -> int | None:
+        """How many independent things a new design has: members, or else runs."""
+        return sum(shape.units for shape in shapes(self.groups, None)) if self.groups else self.runs
+
     def _check_layout(self) -> None:
         limits = ("rivals", "candidates", "existing", "max_replicates", "budget")
         for name in [name for name in limits if getattr(self, name) not in (None, {})][:1]:
@@ -172,6 +177,8 @@ class Study:
 
     def emulated(self, demand: Demand, rng: np.random.Generator) -> "Study":
         """A copy with polynomials in place of its costly models, where they meet the demand."""
+        if self.population:  # a polynomial in the parameters alone would lose the effects
+            return self
         return self.with_model(emulate(self.likelihood, self.prior, demand, rng))
 
     @property

@@ -126,7 +126,9 @@ class FisherCriterion(ConcaveCriterion):
         counts[len(self.study.done) :] = 1 if weights is None else weights * self.mass
         if (model := self.study.population) and model.simulated:
             self.check_model(runs[:1024])
-            simulated = SimulatedMeasure(self, model, runs, self.point, self.values)
+            simulated = SimulatedMeasure(
+                self, model, model.plans(runs, counts), self.point, self.values
+            )
             return simulated.estimate(lambda value: self.measure.level(value)[1])
         mean = partial(self._mean, runs, counts)
         most = affordable(effort.SCORE / REPLICATES, self.draw_seconds(len(runs)), 16, 2**14)
@@ -331,9 +333,9 @@ class FisherCriterion(ConcaveCriterion):
         """One, unless the number of runs matters to their best split."""
         if not (self.uses_prior or len(self.study.done)):
             return 1.0
-        if not self.study.runs:
+        if not self.study.units:
             raise InputError("Here the best weights depend on the number of runs. Give `runs`.")
-        return self.study.runs
+        return self.study.units
 
     def efficiency(self, value: float, best: float) -> float | None:
         if not self.measure.concave or not np.isfinite(best):

@@ -27,6 +27,10 @@ class PlanMeasure:
             coordinates[name] for name in ("basis", "base", "focus", "offset")
         )
 
+    @property
+    def noise(self) -> float:
+        return 2e-7 if len(self.atoms) == 1 else 2e-5
+
     def information(self, plans: np.ndarray, members: np.ndarray) -> np.ndarray:
         """(plans, draws, p, p), of one unit on each."""
         theta, model = self.atoms.theta, self.model

@@ -135,7 +135,7 @@ def root(
 ) -> np.ndarray:
     """R (draws, p, p) with information R'R. Forming R'R itself would square its condition."""
     if isinstance(model, Population):
-        return np.sqrt(np.mean(weights) if len(runs) else 0) * _root_of_units(model, theta, runs)
+        return _root_of_units(model, theta, runs, weights)
     runs, group = np.unique(runs, axis=0, return_inverse=True)
     roots = np.sqrt(np.bincount(group.ravel(), np.broadcast_to(weights, group.size)))
     draws, size = theta.shape
@@ -146,9 +146,11 @@ def root(
     return upper
 
 
-def _root_of_units(model: Population, theta: np.ndarray, runs: np.ndarray) -> np.ndarray:
+def _root_of_units(
+    model: Population, theta: np.ndarray, runs: np.ndarray, weights: Array
+) -> np.ndarray:
     """Exact if the data are jointly normal, and otherwise to first order."""
-    total = total_information(model, theta, model.plans(runs))
+    total = total_information(model, theta, model.plans(runs, weights))
     for i in np.flatnonzero(~np.isfinite(total).all(axis=(1, 2)))[:1]:
         model(theta, runs[:1024])
         at = describe(dict(zip(model.unknown, theta[i], strict=True)))

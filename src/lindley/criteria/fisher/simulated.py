@@ -15,6 +15,7 @@ from lindley.inference.members import LEVELS, Unit
 from lindley.models.linearised import total_information
 from lindley.models.population import Population
 from lindley.priors.rules import Atoms
+from lindley.space.groups import Plan
 
 _REPLICATES = 8
 _ERROR = 3e-3  # as a fraction of efficiency: 0.02 in the log determinant for seven parameters
@@ -29,12 +30,12 @@ class SimulatedMeasure:
         self,
         criterion: Criterion,
         model: Population,
-        runs: np.ndarray,
+        plans: list[Plan],
         point: Atoms | None,
         measure: Callable[[Atoms, np.ndarray, int], np.ndarray],
     ) -> None:
         self.criterion, self.model, self.point, self.measure = criterion, model, point, measure
-        self.plans, self.settings = model.plans(runs), criterion.settings
+        self.plans, self.settings = plans, criterion.settings
         self.least = max(128, _UNITS_PER_ENTRY * len(model.unknown) ** 2, 8 * len(self.plans))
 
     def _mean(self, atoms: Atoms, information: np.ndarray, stream: int) -> float:

@@ -46,6 +46,11 @@ class Adaptive:
         self, study: Study | str | Path, data: str | Path | None = None, *, seed: int = 0
     ) -> None:
         study = posed(study)
+        if study.layout:
+            raise InputError(
+                "The loop chooses each run by itself, so cannot keep to groups, correlation, "
+                "`per`, count or distinct. Use ly.next, or `lindley next`, for each batch."
+            )
         if not kind_of(study).in_loop:
             raise InputError(
                 f"The loop chooses runs by shannon or squared-error, not '{study.criterion}'. "

@@ -54,10 +54,13 @@ def next(
         Argument(help="All results so far, in one file or several: factor and response columns."),
     ],
     runs: Runs = None,
+    member: Annotated[
+        str | None, Option(metavar="NAME", help="Design further runs for this member of the data.")
+    ] = None,
     windows: Windows = None,
 ) -> Arguments:
     """Learn from data, and find the best runs to make next."""
-    return (study, data, runs), {"windows": windows}
+    return (study, data, runs), {"member": member, "windows": windows}
 
 
 @verb

@@ -5,6 +5,8 @@ import zlib
 import numpy as np
 from scipy.special import ndtri
 
+from lindley.effort.costs import affordable
+from lindley.effort.observed import MISFIT
 from lindley.inference.likelihood import Likelihood
 from lindley.inference.smc import resample
 from lindley.numerics.arrays import Array, library
@@ -14,19 +16,28 @@ from lindley.priors.rules import uniforms as spread_uniforms
 from lindley.study.history import History
 
 _CLOSE = 0.02  # a misfit that moves a gain by a few thousandths of a nat
+_DRAWS = 1024  # from which the misfit is found
 _FEW_ROWS = 256  # whose likelihood is cheap enough to be part of a prior
 
 
 def as_prior(
-    history: History, z: np.ndarray, weights: np.ndarray, log_evidence: float
+    history: History,
+    z: np.ndarray,
+    weights: np.ndarray,
+    log_evidence: float,
+    likelihood: Likelihood | None = None,
 ) -> tuple[Marginal, float]:
-    """The posterior with these draws, and the share of its mass that smoothing has misplaced."""
+    """The posterior with these draws, and the share of its mass that smoothing has misplaced.
+
+    A population's `likelihood` is given, since its quadrature rule has been chosen.
+    """
     study = history.origin
     fit = smoothed(study.prior, z, weights)
     if not isinstance(fit, MixturePrior):
         return fit, 0.0
-    likelihood = Likelihood(study.likelihood, history.runs, history.values)
-    exact = Corrected(fit, likelihood, log_evidence, z, weights)
+    draws = affordable(MISFIT, likelihood.seconds, 128, _DRAWS) if likelihood else _DRAWS
+    likelihood = likelihood or Likelihood(study.likelihood, history.runs, history.values)
+    exact = Corrected(fit, likelihood, log_evidence, z, weights, draws)
     if fit.standard and not fit.discrete.any() and (normal := _exactly_normal(exact)):
         return normal, 0.0
     if exact.misfit > _CLOSE and likelihood.model.traceable and likelihood.size <= _FEW_ROWS:
@@ -67,13 +78,14 @@ class Corrected(Marginal):
         log_evidence: float,
         points: np.ndarray,
         weights: np.ndarray,
+        draws: int = _DRAWS,
     ) -> None:
         self.fit, self.likelihood, self.size = fit, likelihood, fit.size
         self.offsets = np.log(self._prior_shares() / fit.shares) + fit.log_volumes - log_evidence
         rng = np.random.default_rng(0)
         self.pool, held = fit.coordinates(points, rng)
         self.weights = weights[held]
-        ratios = np.exp(self._excess(fit.latent(spread_uniforms(1024, self.size, rng))))
+        ratios = np.exp(self._excess(fit.latent(spread_uniforms(draws, self.size, rng))))
         self.misfit = float(np.maximum(1 - ratios, 0).mean())  # the total variation distance
         self.rounds = int(np.clip(np.log(0.05) / np.log(np.clip(self.misfit, 0.01, 0.9)), 1, 8))
 

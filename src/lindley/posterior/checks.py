@@ -7,10 +7,11 @@ independent standard normals (Johnson 2007). Each test takes its median p-value 
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import chdtr, chdtrc, ndtr, ndtri
+from scipy.special import chdtr, chdtrc, ndtr
 
 from lindley.factors import decode, describe, names_of
-from lindley.models.families import Family
+from lindley.posterior.effects import population_residuals
+from lindley.posterior.residuals import quantile_residuals
 from lindley.priors.marginals import Discrete
 from lindley.study.history import History
 
@@ -38,25 +39,28 @@ def contradictions(history: History, z: np.ndarray, rng: np.random.Generator) ->
         if not prior.are(Discrete)[j]
     ]
     count = 1 + 4 * len(model.responses)
-    distinct, index = np.unique(runs, axis=0, return_inverse=True)
-    data = model.compute(theta, distinct)
-    for name, family, y in zip(model.responses, data, history.values[seen].T, strict=True):
+    each = _residuals(history, seen, theta, rng)
+    for name, residuals, y in zip(model.responses, each, history.values[seen].T, strict=True):
         if (there := ~np.isnan(y)).any():
-            residuals = _residuals(family[:, index.ravel()[there]], y[there], rng)
             groups.append(list(_tests(history, name, runs[there], y[there], residuals)))
     # The first test that fails is the most specific account of a response's misfit.
     failed = ([text for p, text in tests if np.median(p) < LEVEL / count] for tests in groups)
     return [texts[0] for texts in failed if texts]
 
 
-def _residuals(family: Family, y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(draws, rows): quantiles on the normal scale, spread over its own step for a count."""
-    frozen = family.frozen()
-    below, above = frozen.cdf(y - family.discrete), frozen.sf(y)
-    if family.discrete:
-        step, part = frozen.pmf(y), rng.random(below.shape)
-        below, above = below + part * step, above + (1 - part) * step
-    return np.clip(np.where(below < above, ndtri(below), -ndtri(above)), -40, 40)
+def _residuals(
+    history: History, seen: np.ndarray, theta: np.ndarray, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """For each response, (draws, the rows that have it)."""
+    model, values = history.origin.likelihood, history.values[seen]
+    theres = ~np.isnan(values.T)
+    if history.origin.population:
+        every = population_residuals(model, history.table[seen], values, theta, rng)
+        yield from (every[:, there, k] for k, there in enumerate(theres))
+        return
+    distinct, index = np.unique(history.runs[seen], axis=0, return_inverse=True)
+    for family, y, there in zip(model.compute(theta, distinct), values.T, theres, strict=True):
+        yield quantile_residuals(family[:, index.ravel()[there]], y[there], rng)
 
 
 def _tests(

@@ -10,6 +10,7 @@ from lindley.errors import NoAnswer
 from lindley.inference.likelihood import Likelihood
 from lindley.inference.smc import Particles, resample
 from lindley.models.blackbox.emulator import MISFIT, Demand
+from lindley.posterior.population import population_posterior
 from lindley.posterior.sampling import Sample, sample_posterior
 from lindley.posterior.strata import Stratum
 from lindley.priors.normal_mixture import effective_count
@@ -24,6 +25,8 @@ _LEAST_EFFECTIVE = 0.4  # share of the draws, below which importance weights are
 
 def posterior_of(history: History, settings: Settings) -> Sample:
     study = history.origin
+    if study.population:
+        return population_posterior(history, settings)
     if study.likelihood.cost <= WORTH_EMULATING or not len(history.made):
         return sample_posterior(history, settings)
     for misfit in _MISFITS:

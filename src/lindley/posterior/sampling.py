@@ -1,5 +1,6 @@
 """From a study and its data to weighted draws from the posterior, checked by independent runs."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -27,7 +28,7 @@ from lindley.study.history import History
 
 _FIRST_BATCH, _GROWTH = 256, 6  # rows
 _SCREENING_ROWS, _SEARCH_ROWS = 64, 2048  # the most on which draws are ranked, and climb
-_SCREENED, _MOST_SCREENED = 2**16, 2**21
+SCREENED, _MOST_SCREENED = 2**16, 2**21
 _STARTS = 24
 _MOST_RUNS = 5
 # Two runs agree if their log evidences are this close, and their means within so many sds.
@@ -40,6 +41,9 @@ class Sample:
     plain: bool = True  # it has one mode, and is near to a mixture of normals
     confirmed: bool = True  # more than one climb reached the highest peak
     disagreement: float = 0.0  # with the last independent run, if it was never resolved
+    quadrature_error: float = 0.0  # in a population's log-likelihood, if it is enough to matter
+    likelihood: Likelihood | None = None  # a population's, with the rule that was chosen for it
+    method: str = "tempered sequential Monte Carlo"
 
     @property
     def log_evidence(self) -> float:
@@ -58,9 +62,12 @@ def particle_count(size: int, affordable: float) -> int:
 
 
 def sample_posterior(history: History, settings: Settings) -> Sample:
+    return repeated(Sampler(history, settings))
+
+
+def repeated(sampler: "Sampler") -> Sample:
     """Unless the first run is plain, others follow until one agrees with the best before it."""
-    sampler = _Sampler(history, settings)
-    best = sampler.run(0)
+    best, settings = sampler.run(0), sampler.settings
     if effort.is_dear(
         sampler.study.likelihood.cost
     ):  # its one run has only the search for modes to vouch for it
@@ -77,18 +84,21 @@ def sample_posterior(history: History, settings: Settings) -> Sample:
     return replace(best, disagreement=disagreement * (disagreement >= _AGREEMENT))
 
 
-class _Sampler:
+class Sampler:
     def __init__(self, history: History, settings: Settings) -> None:
         self.study, self.settings = history.origin, settings
         # In a fixed order first, so that the order of the rows cannot change the answer.
-        order = np.lexsort(np.column_stack([history.values, history.runs]).T)
+        order = np.lexsort(np.column_stack([history.values, history.table]).T)
         order = settings.rng("rows").permutation(
             order[~np.isnan(history.values[order]).all(axis=1)]
         )
-        runs, values, self.rows = history.runs[order], history.values[order], len(order)
-        model = self.study.likelihood
-        self.part = cache(lambda i, j: Likelihood(model, runs[i:j], values[i:j], growing=False))
-        self.whole: Likelihood = self.part(0, self.rows)
+        self.rows, self.part = len(order), self._parts(history, order)
+        self.whole = self.part(0, self.rows)
+
+    def _parts(self, history: History, order: np.ndarray) -> Callable[[int, int], Likelihood]:
+        """Gives the likelihood of the rows from i to j, in this order."""
+        model, runs, values = self.study.likelihood, history.runs[order], history.values[order]
+        return cache(lambda i, j: Likelihood(model, runs[i:j], values[i:j], growing=False))
 
     def first(self, rows: int) -> Likelihood:
         return self.whole if self.whole.size <= rows else self.part(0, rows)
@@ -107,7 +117,7 @@ class _Sampler:
             if stratum.is_sampled and whole.size:
                 known = [earlier.strata[i]] if earlier and earlier.strata[i].is_sampled else []
                 stratum = stratum.restarted(whole, known, rng) if known else stratum
-                modes = self.modes(stratum, _SCREENED * 2**index, rng)
+                modes = self.modes(stratum, SCREENED * 2**index, rng)
                 stratum = completed(stratum, modes, whole, rng)
                 weights, confirmed = stratum.particles.weights, confirmed and modes.hits > 1
                 plain &= len(modes.normals) == 1 and bool(
@@ -136,11 +146,11 @@ class _Sampler:
         if effort.is_dear(
             model.cost
         ):  # few at first, but as many as a rough posterior needs if they prove quick
-            most = min(effort.SCREENING_BY_CLOCK / model.seconds / len(screen.runs), 2 * _SCREENED)
+            most = min(effort.SCREENING_BY_CLOCK / model.seconds / len(screen.runs), 2 * SCREENED)
         while True:
             starts = [known]
-            for _ in range(batches := max(count // _SCREENED, 1)):
-                points = screening_draws(stratum, min(count, _SCREENED), rng)
+            for _ in range(batches := max(count // SCREENED, 1)):
+                points = screening_draws(stratum, min(count, SCREENED), rng)
                 points = likeliest(points, screen(stratum.theta(points)), min(count // 32, 256))
                 starts.append(
                     likeliest(points, data(stratum.theta(points)), max(_STARTS // batches, 4))
@@ -170,11 +180,11 @@ def completed(
 
 def checked(strata: list[Stratum], history: History, settings: Settings) -> Sample:
     """Particles that have followed the data row by row, held to a full search for modes."""
-    sampler, rng = _Sampler(history, settings), settings.rng("refine")
+    sampler, rng = Sampler(history, settings), settings.rng("refine")
     whole = sampler.whole
     return Sample(
         [
-            completed(own, sampler.modes(own, _SCREENED, rng), whole, rng)
+            completed(own, sampler.modes(own, SCREENED, rng), whole, rng)
             if own.is_sampled and whole.size
             else own.refined(whole, rng)
             for own in strata

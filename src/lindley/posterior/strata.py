@@ -9,8 +9,11 @@ from scipy.special import logsumexp, softmax
 
 from lindley.effort import inference as effort
 from lindley.errors import InputError, NoAnswer
+from lindley.inference.grouped import PopulationLikelihood
 from lindley.inference.likelihood import Likelihood
 from lindley.inference.modes import laplace_approximations
+from lindley.inference.populations import PopulationPosteriors
+from lindley.inference.posteriors import Posteriors
 from lindley.inference.smc import Particles, defensive, temper
 from lindley.numerics.arrays import power_of_two
 from lindley.priors.marginals import Discrete, Guess
@@ -71,8 +74,9 @@ class Stratum:
 
     def modes(self, data: Likelihood, starts: np.ndarray) -> tuple[NormalMixture, np.ndarray]:
         """Equal shares of the normal approximations at the peaks, and the starts at each."""
+        kind = PopulationPosteriors if isinstance(data, PopulationLikelihood) else Posteriors
         z, covariances, hits = laplace_approximations(
-            self.prior, data, self.coordinates(starts), LEAST_MASS
+            self.prior, data, self.coordinates(starts), LEAST_MASS, kind
         )
         covariances = covariances[:, self.free][:, :, self.free]
         roots = np.linalg.cholesky(covariances * (1 + 1e-10 * np.eye(self.free.sum())))

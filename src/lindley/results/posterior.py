@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lindley.inference.likelihood import Likelihood
 from lindley.inference.smc import resample
 from lindley.numerics.arrays import precise
 from lindley.posterior.as_prior import as_prior
+from lindley.posterior.member import Member
 from lindley.priors.prior import Prior
 from lindley.results.base import Result, data_frame
 from lindley.results.blocks import Block, Table
@@ -68,6 +70,10 @@ class Posterior(Result):
     effective_draws: float
     exact: bool  # a sum over a finite prior, and not a sample
     seed: int
+    sampler: str
+    quadrature_error: float  # in a population's log-likelihood, if it is enough to matter
+    likelihood: Likelihood | None  # a population's
+    member: Member | None = None  # one who was named; its effects are among the summaries
 
     @cached_property
     def _fitted_prior(self) -> tuple[Prior, float]:
@@ -75,23 +81,27 @@ class Posterior(Result):
         if not self.used:
             return first, 0.0
         with precise():
-            part, misfit = as_prior(self.history, self.z, self.weights, self.log_evidence)
+            part, misfit = as_prior(
+                self.history, self.z, self.weights, self.log_evidence, self.likelihood
+            )
         return Prior(first.names, (part,)), misfit
 
     @cached_property
     def study(self) -> Study:
-        """The same study, with this posterior as its prior."""
+        """The same study with this posterior as its prior; or that of the member, if named."""
         with precise():
+            if self.member:
+                return self.member.study(self.before)
             return self.before.after(self.history, self._fitted_prior[0])
 
     @property
     def misfit(self) -> float:
         """The share of the posterior's mass that the prior of `study` has out of place."""
-        return self._fitted_prior[1]
+        return 0.0 if self.member else self._fitted_prior[1]
 
     @property
     def method(self) -> str:
-        return "exact sum" if self.exact else "tempered sequential Monte Carlo"
+        return "exact sum" if self.exact else self.sampler
 
     @property
     def used(self) -> int:
@@ -109,6 +119,13 @@ class Posterior(Result):
         return self.used - len(self.history.complete)
 
     @property
+    def members(self) -> dict[str, int]:
+        """How many of each group have a response."""
+        history = self.history
+        members = history.table[~np.isnan(history.values).all(axis=1), history.runs.shape[1] :]
+        return {n: len(set(own)) for n, own in zip(history.origin.groups, members.T, strict=True)}
+
+    @property
     def mean(self) -> dict[str, float]:
         return {name: summary.mean for name, summary in self.posteriors.items()}
 
@@ -119,6 +136,10 @@ class Posterior(Result):
     def draws(self, count: int = 4000) -> DataFrame:
         """Equally weighted draws of the parameters, in random order."""
         rng, prior = np.random.default_rng(self.seed), self.history.origin.prior
+        if member := self.member:
+            rows = rng.permutation(len(member.draws[prior.names[0]]))
+            rows, names = np.resize(rows, count), [*prior.names, *member.effects]
+            return data_frame({name: member.draws[name][rows] for name in names})
         z = self.z[rng.permutation(resample(self.weights, count, rng))]
         return data_frame(dict(zip(prior.names, prior.values(z).T, strict=True)))
 
@@ -138,12 +159,18 @@ class Posterior(Result):
             "parameters": strict(self._by_parameter()),
             "models": self.models,
             "log_evidence": self.log_evidence,
-            "converged": not self.disagreement,
+            "converged": not (self.disagreement or self.quadrature_error),
             "rows_used": self.used,
             "rows_skipped": self.skipped,
             "rows_partial": self.partial,
             "effective_draws": self.effective_draws,
             "contradictions": self.contradictions,
+            **({"members": self.members} if self.members else {}),
+            **(
+                {"member": {"name": own.name, "effects": own.effects}}
+                if (own := self.member)
+                else {}
+            ),
         }
 
     def blocks(self) -> list[Block]:
@@ -155,19 +182,32 @@ class Posterior(Result):
             "Independent searches of the posterior were not brought to agree, so these figures are "
             "rough. Allow more time, try another seed, or narrow the priors."
         )
-        return [*[unsettled] * bool(self.disagreement), *heading, *self.contradictions]
+        coarse = (
+            "The members' effects could not be integrated out finely enough, so these figures are "
+            f"rough: two rules differ by {self.quadrature_error:.2g} in the log-likelihood. Use "
+            "fewer effects, or narrow the priors of their spreads."
+        )
+        doubts = [unsettled] * bool(self.disagreement) + [coarse] * bool(self.quadrature_error)
+        return [*doubts, *heading, *self.contradictions]
 
     def findings(self) -> list[Block]:
         counted = f"Used {_row_count(self.used)} of data"
         counted += f" ({self.partial:,} with only some of the responses)" * bool(self.partial)
+        counted += "".join(
+            f", {n:,} {group} member{'s' * (n != 1)}" for group, n in self.members.items()
+        )
         counted += f"; skipped {_row_count(self.skipped)} with no response" * bool(self.skipped)
         header = ["", "prior mean", "sd", "90% interval", "posterior mean", "sd", "90% interval"]
         rows = [[n, *self.priors[n].cells(), *own.cells()] for n, own in self.posteriors.items()]
         chances = [[n, f"{self.prior_models[n]:.4g}", f"{p:.4g}"] for n, p in self.models.items()]
+        effects = self.member.effects if self.member else []
         tables = [
             Table("Probability of each model", ["model", "prior", "posterior"], chances),
-            Table("Before and after the data", header, rows),
+            Table("Before and after the data", header, [r for r in rows if r[0] not in effects]),
         ]
+        if member := self.member:
+            title = f"The effects of {member.group} {member.name}"
+            tables.append(Table(title, header, [row for row in rows if row[0] in effects]))
         return [f"{counted}.", *(t for t in tables if t.rows)]
 
 

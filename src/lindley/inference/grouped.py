@@ -21,7 +21,7 @@ from lindley.effort import groups as effort
 from lindley.errors import InputError
 from lindley.inference.coordinates import log_normal
 from lindley.inference.likelihood import DataSets, Likelihood
-from lindley.inference.members import Unit
+from lindley.inference.members import Nodes, Unit
 from lindley.inference.populations import (
     NormalUnits,
     ParameterPredictor,
@@ -34,6 +34,7 @@ from lindley.numerics.arrays import in_chunks
 from lindley.priors.rules import uniforms
 
 _STARTS = 16  # draws of a unit's effects, of which the likeliest starts the climb to their mode
+_CLIMBING = 32  # values of theta at once, at most, in a search for modes
 _IMPOSSIBLE = -1e290  # nodes give no less than -1e300, even where the model is undefined
 
 
@@ -85,6 +86,7 @@ class IntegratedPart:
         # Binary data take few patterns, and each is integrated once.
         first, self.counts = np.unique(np.nan_to_num(y), True, return_counts=True, axis=0)[1:]
         self.data = self.unit.data(list(y[first].swapaxes(0, 1)))
+        self._kept: dict[bytes, Nodes] = {}
 
     @property
     def seconds(self) -> float:
@@ -97,13 +99,21 @@ class IntegratedPart:
 
         def of(pairs: np.ndarray) -> np.ndarray:
             Control.current().check()
-            own, data = theta[pairs // count], self.data[pairs % count]
-            nodes = self.unit.nodes(likeliest_points(self.unit, own[:, 0], data), data, self.level)
-            return nodes.log_marginal(own, np.arange(len(own)))
+            own = theta[pairs // count]
+            return self._nodes(own[:, 0], pairs % count).log_marginal(own, np.arange(len(own)))
 
         size = effort.units_at_once(self.unit, self.unit.node_count(self.level))
         each = in_chunks(of, np.arange(len(theta) * count), size)
         return self.counts @ each.reshape(len(theta), count, -1)
+
+    def _nodes(self, theta: np.ndarray, units: np.ndarray) -> Nodes:
+        """A climb asks for the value and the gradient at the same few points, so those are kept."""
+        if (key := theta.tobytes() + units.tobytes()) in self._kept:
+            return self._kept[key]
+        data = self.data[units]
+        nodes = self.unit.nodes(likeliest_points(self.unit, theta, data), data, self.level)
+        self._kept = {key: nodes} if len(theta) <= _CLIMBING * len(self.counts) else {}
+        return nodes
 
 
 def likeliest_points(unit: Unit, theta: np.ndarray, data: DataSets) -> np.ndarray:

@@ -92,7 +92,7 @@ def _joined(tables: Sequence[_Table]) -> _Table:
     starts = np.cumsum([0, *(len(table.runs) for table in tables)])
 
     def where(row: int) -> str:
-        k = np.searchsorted(starts, row, side="right") - 1
+        k = int(np.searchsorted(starts, row, side="right")) - 1
         return tables[k].where(row - starts[k])
 
     runs, values, labels = (np.vstack([table[j] for table in tables]) for j in range(3))  # type: ignore[misc]

@@ -86,7 +86,7 @@ class Member:
 
         The group becomes a factor with one level, so that run sheets name the member.
         """
-        assert (population := asked.population)
+        population = self.history.origin.population
         model, responses, draws = asked.model, asked.responses, self.draws
         if not callable(model):  # surfaces keep the terms that all the factors' levels gave them
             given = ({}, {"y": model}) if isinstance(model, str) else (model or {}, responses or {})
@@ -96,10 +96,6 @@ class Member:
         unknown = {name: own for name, own in draws.items() if name in wanted}
         known = population.known | {n: float(a[0]) for n, a in draws.items() if n not in wanted}
         factors, fixed = self._factors()
-        listed = [one.constraints for one in (asked, *asked.groups.values())]
-        each = [
-            c for own in listed for c in ([own] if isinstance(own, str) or callable(own) else own)
-        ]
         study = replace(
             asked,
             factors={self.group: Levels([self.name]), **factors},
@@ -110,7 +106,7 @@ class Member:
             runs=None,
             targets=targets or (None if set(unknown) == set(self.effects) else self.effects),
             first_order=False,
-            constraints=[*fixed, *(c for c in each if not is_tally(c))],
+            constraints=[*fixed, *_constraints(asked)],
         )
         runs = np.pad(self.history.runs, ((0, 0), (1, 0)))
         # Runs on other occasions neither crowd these nor share all their effects.
@@ -134,3 +130,10 @@ class Member:
             elif factor.per == self.group:
                 factors[name] = Levels([float(value)], factor.unit)
         return factors, fixed
+
+
+def _constraints(study: Study) -> list[Any]:
+    """Those on each run. Counts are for a whole design, or for a member's whole plan."""
+    given = [study.constraints, *(group.constraints for group in study.groups.values())]
+    listed = ([own] if isinstance(own, str) or callable(own) else own for own in given)
+    return [one for own in listed for one in own if not is_tally(one)]

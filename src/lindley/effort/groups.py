@@ -8,6 +8,7 @@ SEARCH = 1.0  # for the plans
 MOVE = 3e-3  # for the options of one move, on all the draws of the search
 REFINEMENT = 8  # times as many draws, for the last climb
 INFORMATION = 3.0  # for simulated units' scores
+FINER = 20  # times that, when an accuracy is asked for
 DATA_SET = 3e-4  # to simulate one experiment, beyond which its quadrature is refined sparingly
 MOVE_OVERHEAD = 12 * DISPATCH  # the array operations that any batch of plans takes
 
@@ -38,7 +39,7 @@ def nodes_and_scores(unit: Any, nodes: int) -> float:
     """Simulating one unit, placing its nodes, and differentiating its likelihood."""
     predictions = _CLIMB * (unit.size + 3) + nodes * (1 + unit.direct.sum())
     densities = nodes * (2 + unit.parameters) * SPECIAL_FUNCTION * (1 + unit.size / 2)
-    return predictions * unit.cost + densities + 10 * SMALL_MATRIX
+    return 2 * (predictions * unit.cost + densities) + 10 * SMALL_MATRIX  # and as much to move them
 
 
 def units_at_once(unit: Any, nodes: int) -> int:

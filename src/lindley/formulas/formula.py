@@ -6,7 +6,7 @@ import operator
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -86,6 +86,9 @@ class _Membership(ast.NodeTransformer):
                 joint, test = (ast.Or, ast.Eq) if isinstance(op, ast.In) else (ast.And, ast.NotEq)
                 return ast.BoolOp(joint(), [ast.Compare(left, [test()], [one]) for one in items])
         return node
+
+
+_signature = lru_cache(maxsize=256)(inspect.signature)  # it takes longer than most functions do
 
 
 class Scope(dict[str, Any]):
@@ -192,7 +195,7 @@ class Formula:
             raise self.error(
                 f"calls the unknown function '{name}'. {suggest(name, self.functions)}"
             )
-        signature = inspect.signature(self.functions[name])
+        signature = _signature(self.functions[name])
         try:
             signature.bind(*call.args, **{str(word.arg): 0 for word in call.keywords})
         except TypeError:
@@ -236,7 +239,7 @@ class Formula:
     def _call(self, name: str, args: list[Any], named: dict[str, Any], scope: Scope) -> Any:
         """bernoulli(logistic(z)) is given z itself, which is exact where p rounds to 0 or 1."""
         function = self.functions[name]
-        if "logit" in (signature := inspect.signature(function)).parameters:
+        if "logit" in (signature := _signature(function)).parameters:
             named, args = signature.bind(*args, **named).arguments, []
             for p, logit in scope.logits:
                 if named.get("p") is p:

@@ -140,7 +140,7 @@ class Unit:
         """For each unit, by a climb from its point (units, p + size)."""
         steps = np.full(self.size, self.model.precision)
         posteriors = Posteriors(self.chart, self, data, points, steps)  # type: ignore[arg-type]
-        mode = climb(posteriors, points, np.arange(len(points)), near=1e-3)
+        mode = climb(posteriors, points, np.arange(len(points)), steps=12, near=0.01)
         (x, log_weights), root = rule(self.size, level), np.linalg.cholesky(mode.curvature)
         nodes = posteriors.shifted(mode.z[:, None], x @ np.linalg.inv(root))
         inputs, z = self.inputs(nodes), nodes[..., self.parameters :]

@@ -1,5 +1,6 @@
 """A measure of the information that has no closed form, from the scores of simulated units."""
 
+import itertools
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -21,6 +22,7 @@ _REPLICATES = 8
 _ERROR = 3e-3  # as a fraction of efficiency: 0.02 in the log determinant for seven parameters
 _UNITS_PER_ENTRY = 4  # of the matrix, at each draw. Fewer leave a bias that halving does not remove
 _CONTROL_DRAWS = 256
+_SINGULAR = Estimate(-np.inf, "singular information")
 
 
 class SimulatedMeasure:
@@ -67,33 +69,36 @@ class SimulatedMeasure:
 
     def estimate(self, slope: Callable[[float], float]) -> Estimate:
         """`slope` is the derivative of log efficiency by the value."""
-        settings, values = self.settings, [self._replicate(_REPLICATES, 1, 0)[0]]
-        if not np.isfinite(values[0]):
-            return Estimate(-np.inf, "singular information")
-        wanted = settings.accuracy or _ERROR / slope(values[0]) / np.sqrt(settings.patience)
-        for level in range(LEVELS):  # the coarsest rule that the next confirms
-            if level + 1 < LEVELS and not settings.control.expired:
-                values.append(self._replicate(_REPLICATES, 1, level + 1)[0])
-            if (quadrature := np.ptp(values[-2:])) <= wanted / 2:
-                break
-        budget = effort.INFORMATION * (20 if settings.accuracy else settings.patience)
-        most, size, found = (
-            affordable(budget, _REPLICATES * self._seconds(level), 1, 2**12),
-            1,
-            None,
-        )
+        settings, pilot = self.settings, self._replicate(_REPLICATES, 1, 0)[0]
+        if not np.isfinite(pilot):
+            return _SINGULAR
+        wanted = settings.accuracy or _ERROR / slope(pilot) / np.sqrt(settings.patience)
+        level, quadrature = self._rule(pilot, wanted / 2)
+        budget = effort.INFORMATION * (effort.FINER if settings.accuracy else settings.patience)
+        most, found = budget / (_REPLICATES * self._seconds(level)), None
+        sums, total, size = np.zeros((2, _REPLICATES)), 0, 2 if most >= 2 else 1
         with suppress(OutOfTime):
-            while not found or (
-                found.error > wanted and size <= most and not settings.control.expired
-            ):
-                each, biases = np.array(
-                    [self._replicate(r, size, level) for r in range(_REPLICATES)]
-                ).T
+            for first in itertools.count(_REPLICATES + 1, _REPLICATES):
+                streams = range(first, first + _REPLICATES)
+                sums += size * np.array([self._replicate(r, size, level) for r in streams]).T
+                each, biases = sums / (total := total + size)
                 if not np.isfinite(each).all():
-                    return Estimate(-np.inf, "singular information")
+                    return _SINGULAR
                 bias = float(np.hypot(quadrature, biases.mean() / 2))
                 found = Estimate(each.mean(), "scores of simulated members", each, bias)
-                size *= 4 if found.error > 4 * wanted and 4 * size <= most else 2
+                precise = found.error <= max(wanted, 1.2 * quadrature)
+                if precise or 2 * total > most or settings.control.expired:
+                    break
+                size = total
         if not found:
             raise settings.control.out_of_time("there was an answer")
         return found
+
+    def _rule(self, coarse: float, wanted: float) -> tuple[int, float]:
+        """The coarsest that the next confirms on the same units, and their difference."""
+        for level in range(1, LEVELS):
+            change, coarse = abs((fine := self._replicate(_REPLICATES, 1, level)[0]) - coarse), fine
+            dear = _REPLICATES * self._seconds(level) > effort.INFORMATION
+            if change <= wanted or dear or self.settings.control.expired:
+                return level - 1, change
+        return level, change

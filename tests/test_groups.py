@@ -285,3 +285,17 @@ def test_windows_hold_when_each_member_slips_in_its_own_way():
     slips = [ly.evaluate(study, {"t": t, "g": best.runs[:, 1]}) for t in times]
     assert not any(slip.notes for slip in slips)
     assert 0.9 <= math.exp((min(slip.value for slip in slips) - best.value) / 2) < 0.92
+
+
+def test_each_member_has_its_listed_size():
+    table = ly.design(blocked(runs=[3, 4, 3, 2]), effort=0.1).table
+    assert table.g.tolist() == [1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4]
+
+
+def test_the_gain_from_many_members_in_disguise():
+    groups = {"g": ly.Group(5000, 2, effects={"u": "lognormal(a, 0.5)"})}
+    priors, response = dict.fromkeys("ab", STANDARD), "normal(log(u + 0*x) + b*x, 0.4)"
+    runs = {"x": np.tile([-1, 1], 5000), "g": np.arange(10_000) // 2}
+    found = ly.evaluate(ly.Study(SPAN, priors, response, groups=groups), runs)
+    assert "fewer members" in found.method
+    assert_near(found, (math.log1p(5000 / 0.33) + math.log1p(10_000 / 0.16)) / 2, 0.02)

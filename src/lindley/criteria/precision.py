@@ -15,6 +15,7 @@ from lindley.priors.marginals import Guess
 from lindley.study.summaries import Summarised
 
 _PATIENCE = 0.25  # of the work that a gain may take, for twice the error
+_MOST_SIMULATED = 1500  # runs of members whose effects are integrated. Standard errors serve beyond
 _ROUGHEST = 0.15  # a figure with a larger relative error is left out
 
 
@@ -38,6 +39,8 @@ def posterior_sds(
     ):
         return _of_normal_posterior(criterion, shown, runs, shares), np.zeros(len(shown.names))
     if not criterion.uses_prior or (shares != 1).any():
+        return unknown, unknown
+    if study.population and study.population.simulated and len(runs) > _MOST_SIMULATED:
         return unknown, unknown
     settings = replace(criterion.settings, accuracy=None, rule="auto", patience=_PATIENCE)
     before = shown.prior_moments[1]

@@ -73,10 +73,11 @@ class _Round:
         patience, accuracy = self.settings.patience, self.settings.accuracy
         self.usual = tolerance.needed(self.value) / math.sqrt(patience)
         self.needed, self.wanted = accuracy or self.usual, accuracy or _FINER * self.usual
-        budget = np.clip(
-            effort.LEAST_DRAWS * simulation.predictor.cost, effort.NEEDED, effort.LONGEST
+        self.budget = (
+            patience
+            * simulation.budget
+            * np.clip((self.usual / self.needed) ** 2, 1, effort.FINEST)
         )
-        self.budget = patience * budget * np.clip((self.usual / self.needed) ** 2, 1, effort.FINEST)
         self.spare = patience * effort.SPARE
 
     def change_sampler(self) -> bool:

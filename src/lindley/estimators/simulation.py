@@ -44,6 +44,7 @@ class Batch:
 class Simulation:
     posteriors = Posteriors
     shares_draws = True  # many data sets can cheaply be held against the same draws
+    budget: float = effort.NEEDED
     bias = 0.0  # in nats, of any approximation to the likelihood
 
     def __init__(self, study: Study, runs: np.ndarray, settings: Settings) -> None:
@@ -64,6 +65,9 @@ class Simulation:
         self.direct = self.observations * (not all(is_exponential(some)))
         self.pair_cost = effort.pair(self.width, self.direct)
         self.cost = effort.data_set(self.predictor.cost / self.repeats, self.observations)
+        self.budget = np.clip(
+            effort.LEAST_DRAWS * self.predictor.cost, effort.NEEDED, effort.LONGEST
+        )
         # Ratios of likelihoods then need only the mean count at each run.
         self.by_means = [
             family.discrete and exponential and family.pooled(1) is not None

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -169,10 +169,22 @@ class Arms:
                 own = own[np.lexsort(np.hstack([members, own]).T[::-1])]
             numbers = used + members + step * np.arange(count)[:, None, None]
             parts.append(
-                np.hstack([np.tile(own, (count, 1)), numbers.reshape(count * len(own), -1)])
+                np.hstack([np.tile(own, (count, 1)), numbers.reshape(count * len(own), len(used))])
             )
             used = used + step * count
-        return np.vstack(parts)
+        return np.vstack(parts) if counts is None else self._as_listed(np.vstack(parts))
+
+    def _as_listed(self, table: np.ndarray) -> np.ndarray:
+        """Where a lone group lists unequal sizes, member k has the k-th of them."""
+        sizes: Any = [group.runs for group in self.layout.groups.values()]
+        if len(sizes) > 1 or len(self.shapes) == 1:
+            return table
+        member, numbers = table[:, -1].astype(int) - 1, np.zeros(len(sizes[0]))
+        numbers[np.argsort(np.bincount(member), kind="stable")] = np.argsort(
+            sizes[0], kind="stable"
+        )
+        table[:, -1] = 1 + numbers[member]
+        return table[np.argsort(table[:, -1], kind="stable")]
 
     def even_counts(self) -> np.ndarray:
         counts = np.zeros(len(self.shape_of), int)

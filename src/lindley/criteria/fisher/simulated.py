@@ -8,7 +8,6 @@ import numpy as np
 
 from lindley.criteria.criterion import Criterion
 from lindley.effort import groups as effort
-from lindley.effort.costs import affordable
 from lindley.errors import OutOfTime
 from lindley.estimators.estimate import Estimate
 from lindley.estimators.units import root_of, simulated_information

@@ -14,6 +14,7 @@ from lindley.criteria.fisher.plans import PlanMeasure
 from lindley.criteria.fisher.rows import NoDerivative, root
 from lindley.criteria.objective import Objective
 from lindley.criteria.shannon.enumerated import enumerated_objective
+from lindley.criteria.shannon.many_members import gain_of_many
 from lindley.criteria.shannon.objectives import classes, discriminant_objective, nested_objective
 from lindley.criteria.shannon.simulated import NestedMonteCarlo
 from lindley.criteria.shannon.tangents import Tangents, tangents_objective
@@ -154,7 +155,11 @@ class Shannon(PosteriorCriterion):
         if settings.rule == "gauss" and not study.population:
             return self._by_gauss(runs)
         summed = None if study.goal or study.population else enumerated_gain(study, runs, settings)
-        found = summed or expectations.estimate_gain(study, runs, settings)
+        found = (
+            summed
+            or gain_of_many(study, runs, settings)
+            or expectations.estimate_gain(study, runs, settings)
+        )
         # Values that floating point cannot tell apart have more to teach than was counted.
         if sum(part.unresolved for part in self.prior.parts) > _UNRESOLVED:
             return replace(found, interval=(max(found.value - 3 * found.error, 0), math.inf))

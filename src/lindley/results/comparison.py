@@ -7,7 +7,7 @@ from typing import Any
 from lindley.results.base import Result
 from lindley.results.blocks import Block, Table
 from lindley.results.design import Contrast, Design
-from lindley.results.format import percent, strict, with_error
+from lindley.results.format import percent, plural, strict, with_error
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,7 +28,7 @@ class Comparison(Result):
         return zip(self.names, self.designs, self.contrasts, strict=True)
 
     def _rows(self) -> list[dict[str, Any]]:
-        return [{"design": n, "runs": len(d.runs), **asdict(c)} for n, d, c in self._each()]
+        return [{"design": n, **_counts(d), **asdict(c)} for n, d, c in self._each()]
 
     def to_dict(self) -> dict[str, Any]:
         """The best design's keys, and then every design's."""
@@ -41,7 +41,7 @@ class Comparison(Result):
         for name, one, against in self._each():
             difference = with_error(against.difference, against.difference_error, "+")
             standing = ["best" if one is best else difference, percent(against.efficiency)]
-            rows.append([name, str(len(one.runs)), one.value_text, *standing])
+            rows.append([name, *map(str, _counts(one).values()), one.value_text, *standing])
             remarks += one.notes
             if lost := ", ".join(one.unidentified):
                 remarks.append(f"{name} cannot estimate {lost} from the data alone.")
@@ -49,5 +49,9 @@ class Comparison(Result):
                 remarks.append(
                     f"{name} is within two errors of the best. A finer accuracy may part them."
                 )
-        header = ["design", "runs", "value", "against the best", "efficiency"]
+        header = ["design", *_counts(best), "value", "against the best", "efficiency"]
         return [Table(best.label, header, rows), *remarks]
+
+
+def _counts(design: Design) -> dict[str, int]:
+    return {plural(name): n for name, n in design.members.items()} | {"runs": len(design.runs)}

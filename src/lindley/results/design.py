@@ -18,7 +18,9 @@ from lindley.files.replacing import check_table
 from lindley.results.base import Result
 from lindley.results.blocks import Block, Table
 from lindley.results.format import percent, strict, with_error
-from lindley.results.tables import diagnostic_blocks, runs_table
+from lindley.results.plans import members_in
+from lindley.results.randomise import randomised
+from lindley.results.tables import diagnostic_blocks, relative_errors, runs_table
 from lindley.study.study import Study
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ def check_design_output(path: str | Path, study: Study) -> None:
         if isinstance(source, str | Path) and (study.folder / source).resolve() == target:
             raise InputError(f"{path} is the study's table of {name}. Choose another path.")
     ends = [f"{name}_{end}" for name in study.factors for end in ("from", "to")]
-    own = [*study.factors, *ends, "run", "weight", "replicates"]
+    own = [*study.groups, *study.factors, *ends, "run", "weight", "replicates"]
     responses = study.likelihood.responses
     check_table(path, [name for name in own if name not in responses], responses=responses)
 
@@ -72,7 +74,7 @@ class Design(Result):
     label: str
     kind: type[Criterion]  # for its properties
     seed: int
-    runs: np.ndarray  # (runs, factors); a categorical level is its position in the list
+    runs: np.ndarray  # (runs, factors + groups); a categorical level is its position in the list
     weights: np.ndarray | None  # of an approximate design
     estimate: Estimate
     diagnosis: Diagnosis | None = None
@@ -125,14 +127,28 @@ class Design(Result):
             return {one.name: one.median_standard_error for one in found}
         return {one.name: one.posterior_sd + errors * one.posterior_sd_error for one in found}
 
+    @property
+    def relative_errors(self) -> dict[str, float]:
+        """Standard errors in percent of the guess or prior mean; NaN for what may be zero."""
+        found = self.diagnostics.precisions if self.diagnostics else []
+        return relative_errors(found, self.study) if found else {}
+
+    @property
+    def members(self) -> dict[str, int]:
+        """How many each group has, in all."""
+        return members_in(self.study, self.runs)
+
+    @property
+    def settings(self) -> np.ndarray:
+        """The runs without their members."""
+        return self.runs[:, : len(self.study.factors)]
+
     def _records(self) -> list[dict[str, Any]]:
+        members = self.runs[:, len(self.study.factors) :].astype(int).tolist()
         records: list[dict[str, Any]] = [
-            decode(self.study.factors, run[: len(self.study.factors)]) for run in self.runs
+            dict(zip(self.study.groups, own, strict=True)) | decode(self.study.factors, run)
+            for own, run in zip(members, self.settings, strict=True)
         ]
-        if groups := list(self.study.groups):
-            members = self.runs[:, -len(groups) :].astype(int).tolist()
-            pairs = zip(members, records, strict=True)
-            return [dict(zip(groups, own, strict=True)) | run for own, run in pairs]
         if self.weights is None:
             return records
         return [run | {"weight": float(w)} for run, w in zip(records, self.weights, strict=True)]
@@ -156,20 +172,27 @@ class Design(Result):
         check_design_output(path, self.study)
 
     def run_sheet(self) -> DataFrame:
-        """The runs in random order, with an empty column for each response."""
+        """The runs in random order within any groups, with an empty column for each response."""
         if self.weights is not None:
             if not self.rounded:
                 raise InputError("A run sheet needs whole runs. Say how many, with --runs.")
             return self.rounded.run_sheet()
-        sheet = self.table.iloc[np.random.default_rng(self.seed).permutation(len(self.runs))]
-        sheet = sheet.reset_index(drop=True)
+        sheet, (order, takers) = self.table, randomised(self.study, self.runs, self.seed)
+        for name, rows in zip(self.study.groups, takers.T, strict=True):
+            sheet[name] = sheet[name].to_numpy()[rows]
+        sheet = sheet.iloc[order].reset_index(drop=True)
         sheet[list(self.study.likelihood.responses)] = np.nan
         if "run" not in map(str.lower, sheet.columns):
             sheet.insert(0, "run", sheet.index + 1)
         return sheet
 
+    @property
+    def _cost(self) -> float | None:
+        space = self.study.space
+        return space.costs(self.settings).sum() if space.cost and self.weights is None else None
+
     def to_dict(self) -> dict[str, Any]:
-        ties, space = self.ties, self.study.space
+        ties = self.ties
         optional = {
             "interval": self.estimate.interval,
             "efficiency_bound": self.efficiency_bound,
@@ -179,7 +202,9 @@ class Design(Result):
             "remedy": ties and ties.remedy and ties.remedy.to_dict(),
             "loss": ties and ties.loss and asdict(ties.loss),
             "windows": None if self.windows is None else self._window_records(),
-            "cost": space.costs(self.runs).sum() if space.cost and self.weights is None else None,
+            "cost": self._cost,
+            "members": self.members if self.study.groups and self.weights is None else None,
+            "relative_errors": self.relative_errors if self.study.population else None,
             "targets": self.study.goal and self.study.goal.names,
         }
         return strict(
@@ -279,9 +304,9 @@ class Design(Result):
         if self.efficiency_bound is not None:
             bound = percent(self.efficiency_bound, floor=True)
             yield f"Its efficiency is at least {bound}, by the equivalence theorem."
-        if study.space.cost and self.weights is None:
+        if self._cost is not None:
             limit = f" of the budget of {study.budget:g}" if study.budget else ""
-            yield f"It costs {study.space.costs(self.runs).sum():.6g}{limit}."
+            yield f"It costs {self._cost:.6g}{limit}."
         if self.window_efficiency:
             kept = percent(self.window_efficiency)
             yield f"With all runs anywhere in their windows, it keeps {kept} of its efficiency."

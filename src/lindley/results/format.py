@@ -1,6 +1,7 @@
 """Numbers for people, and for JSON."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,7 +50,14 @@ def setting(value: float | str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun if count == 1 else plural(noun)}"
+
+
+def plural(noun: str) -> str:
+    """Users name their groups: batches and families, as well as subjects."""
+    if noun.endswith(("ch", "sh", "ss", "x")):
+        return f"{noun}es"
+    return re.sub(r"(?<=[^aeiou])y$", "ie", noun.removesuffix("s")) + "s"
 
 
 def headings(factors: Mapping[str, Factor]) -> list[str]:

@@ -31,7 +31,7 @@ def beside_even(criterion: Criterion, result: Design, evens: Mapping[str, np.nda
 def write_checked_report(result: Design, path: str | Path, command: str) -> None:
     """The checks take longer than many a design, so they are made only for its report."""
     check_report(path)
-    if not (result.stopped_early or Control.current().expired):
+    if not (result.study.layout or result.stopped_early or Control.current().expired):
         with suppress(OutOfTime):
             result = _checked(result, curves_of(result))
     write_report(result, path, command)

@@ -47,6 +47,11 @@ def sensitivity(
     """
     if not isinstance(design, Design):
         raise InputError("Give the result of ly.design, ly.evaluate or ly.next.")
+    if design.study.layout:
+        raise InputError(
+            "There is no sensitivity check with groups, correlation, `per`, count or distinct. "
+            "Edit the study, design it again, and compare the two designs under it."
+        )
     if not design.kind.has_efficiency:
         raise InputError("A criterion of your own has no efficiency. Evaluate the design under D.")
     for name, value in {"wider": wider, "shift": shift, "noise": noise}.items():

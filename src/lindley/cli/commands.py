@@ -31,7 +31,7 @@ def design(
 @verb
 def evaluate(
     study: StudyFile,
-    design: Annotated[Path, Argument(help="A column for each factor, and optionally `weight`.")],
+    design: Annotated[Path, Argument(help="A column for each factor and group, and any `weight`.")],
     windows: Windows = None,
 ) -> Arguments:
     """Score a design of your own."""
@@ -70,9 +70,9 @@ def size(
     precision: Annotated[
         list[str] | None, Option(help="A standard deviation to reach, as NAME=SD. May be repeated.")
     ] = None,
-    max_runs: Annotated[int | None, Option(help="The most runs to consider.")] = None,
+    max_runs: Annotated[int | None, Option(help="The most runs to consider, in all.")] = None,
 ) -> Arguments:
-    """Find how many runs are enough."""
+    """Find how many runs, or members of a group, are enough."""
     try:
         sds = {name.strip(): float(sd) for name, sd in (p.rsplit("=", 1) for p in precision or ())}
     except ValueError:

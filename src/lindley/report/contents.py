@@ -9,10 +9,11 @@ from lindley.results.base import Result
 from lindley.results.blocks import Block, Table
 from lindley.results.comparison import Comparison
 from lindley.results.design import Design
+from lindley.results.format import plural
 from lindley.results.posterior import Next, Posterior
 from lindley.results.selection import Selection
 from lindley.results.sensitivity import Sensitivity
-from lindley.results.size import Sizes
+from lindley.results.size import Sizes, size_of, unit_of
 
 _LONG = 8  # rows of runs, past which the sentences about them go first
 
@@ -28,7 +29,8 @@ def contents(result: Result, command: str) -> tuple[str, str, Sections]:
         case Comparison():
             kind, design, sections = "Designs compared", result.best, _comparison(result)
         case Sizes():
-            kind, design, sections = "How many runs", result.design, _sizes(result)
+            design, sections = result.design, _sizes(result)
+            kind = f"How many {plural(unit_of(design.study))}"
         case Sensitivity():
             kind, design, sections = "Sensitivity", result.design, _sensitivity(result)
         case Posterior():
@@ -47,7 +49,9 @@ def _design(result: Design) -> Sections:
     if Control.current().expired:
         return {"Answer": [*_answer(result)], "Diagnostics": [*result.diagnostic_blocks()]}
     pictures = list(galleries.of_design(result))
-    if (checks := result.robustness) is None:
+    if result.study.layout:
+        checks: list[Block] | None = []
+    elif (checks := result.robustness) is None:
         reason = "The search stopped early" if result.stopped_early else "This model is slow"
         checks = [
             f"{reason}, so the checks that score other designs are left out. In Python, "
@@ -58,7 +62,7 @@ def _design(result: Design) -> Sections:
     return {
         "Answer": [*_answer(result)],
         "Pictures": pictures,
-        "If the assumptions are wrong": [*checks],
+        "If the assumptions are wrong": [*(checks or [])],
         "Diagnostics": [*result.diagnostic_blocks()],
     }
 
@@ -103,19 +107,19 @@ def _comparison(result: Comparison) -> Sections:
 
 
 def _sizes(result: Sizes) -> Sections:
-    chosen = result.design
+    chosen, units = result.design, plural(unit_of(result.design.study))
     pictures: list[Item] = [
-        single("Gain against runs", "The best design found of each size.", plots.gain, result)
+        single(f"Gain against {units}", "The best design found of each size.", plots.gain, result)
     ]
     if any(sd < float("inf") for sd in result.designs[-1].standard_deviations().values()):
         text = "For up to six parameters."
-        pictures.append(single("Precision against runs", text, plots.precision, result))
+        pictures.append(single(f"Precision against {units}", text, plots.precision, result))
     shown: list[Item] = [] if result.runs else [chosen.runs_table()]
     shown += [] if Control.current().expired else galleries.of_design(chosen)
     return {
         "Answer": [*sorted(result.blocks(), key=lambda block: isinstance(block, Table))],
         "Pictures": pictures,
-        f"The design of {len(chosen.runs)} runs": shown,
+        f"The design of {size_of(chosen)} {units}": shown,
         "Diagnostics": [*chosen.diagnostic_blocks()],
     }
 

@@ -15,13 +15,14 @@ from lindley.results.design import Design
 from lindley.results.format import headings, setting
 from lindley.results.posterior import Next, Posterior
 from lindley.results.selection import Selection
+from lindley.space.groups import Group
 from lindley.study.history import History
 from lindley.study.study import Study
 
 _MOST_ROWS = 100
 _STATED = (
-    "factors", "parameters", "model", "responses", "ode", "rivals", "constraints",
-    "max_replicates", "cost", "budget",
+    "factors", "parameters", "model", "responses", "ode", "rivals", "groups", "correlation",
+    "constraints", "max_replicates", "cost", "budget",
 )  # fmt: skip
 
 
@@ -56,7 +57,7 @@ def credits(result: Result, design: Design | None, study: Study | None, command:
 def _references(design: Design) -> list[str]:
     used = {
         literature.EQUIVALENCE: design.efficiency_bound is not None,
-        literature.ROUNDING: design.rounded,
+        literature.ROUNDING: design.rounded and not design.study.layout,
         literature.RIVALS: design.study.rivals,
     }
     others = (source for source, applies in used.items() if applies)
@@ -68,25 +69,29 @@ def _methods(design: Design) -> dict[str, str]:
     asked = [design.criterion, *["at the prior mean"] * study.local]
     asked += [f"for {', '.join(study.goal.names)}"] if study.goal else []
     asked += ["among rival models"] * bool(study.rivals)
+    asked += ["to first order in the effects"] * bool(study.population and study.first_order)
     methods = {"criterion": ", ".join(asked), "value": design.method}
     if design.efficiency_bound is not None:
         methods["efficiency bound"] = "the equivalence theorem"
-    if design.rounded:
+    if design.rounded and not study.layout:
         methods["whole runs"] = "efficient rounding"
     return methods
 
 
 def _data(history: History) -> Table:
     study = history.origin
+    size = len(study.factors)
+    groups = list(study.groups)[: history.runs.shape[1] - size]  # only those with effects are kept
     rows = [
         [
             "" if cell != cell else setting(cell)
-            for cell in (*decode(study.factors, run).values(), *seen)
+            for cell in (*run[size:], *decode(study.factors, run[:size]).values(), *seen)
         ]
         for run, seen in zip(history.runs[:_MOST_ROWS], history.values, strict=False)
     ]
     cut = f": the first {len(rows)} of {len(history.runs):,} rows" * (len(history.runs) > len(rows))
-    return Table(f"Data{cut}", [*headings(study.factors), *study.likelihood.responses], rows)
+    header = [*groups, *headings(study.factors), *study.likelihood.responses]
+    return Table(f"Data{cut}", header, rows)
 
 
 def _study(study: Study) -> Code:
@@ -107,7 +112,7 @@ def _shown(value: object, indent: str = "") -> str:
         return f"{{\n{rows}{indent}}}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(_shown(own, indent) for own in value)}]"
-    if isinstance(value, Rival):
+    if isinstance(value, Rival | Group):
         return _shown({name: own for name, own in vars(value).items() if own}, indent)
     if callable(value):
         return f"the function {getattr(value, '__qualname__', type(value).__name__)}"

@@ -32,16 +32,20 @@ def several(title: str, text: str, pictures: list[Picture]) -> list[Gallery]:
 
 def of_design(result: Design) -> Iterator[Item]:
     """Those that need no other design to be scored."""
-    study, curves, bands = result.study, curves_of(result), []
+    study, bands = result.study, []
     few = len(study.factors) <= 3  # with more, one factor's band says little and comes last
     if _predicts(result):
         known = "posterior" if study.history else "prior"
+        members = bool(study.population and study.population.effects)
         bands = several(
-            f"The runs over the {known} predictive band",
+            "The plans over the population's band"
+            if members
+            else f"The runs over the {known} predictive band",
             "The darker band holds 90% of the curves, and any lighter one 90% of the data. Each "
             "run is drawn at its own median prediction."
-            + " The other factors vary as they do in the design."
-            * (len(study.factors) > 1),
+            + f" Each curve is a new member's, with parameters from the {known} or as guessed."
+            * members
+            + " The other factors vary as they do in the design." * (len(study.factors) > 1),
             [
                 Picture(f"{y} against {x}", partial(plots.predictive, result, factor=x, response=y))
                 for y in study.likelihood.responses
@@ -49,7 +53,14 @@ def of_design(result: Design) -> Iterator[Item]:
             ],
         )
     yield from bands * few
-    if len(study.factors) > 1 or result.weights is not None:
+    if study.groups:
+        text = (
+            "Each column is a run; colour gives each factor's setting. White lines part the plans."
+            if len(study.factors) > 1
+            else "Each row is a plan. A larger dot is a run that the plan repeats."
+        )
+        yield single("The plans", text, plots.runs, result, len(study.factors))
+    elif len(study.factors) > 1 or result.weights is not None:
         text = {
             1: "The share of the runs that each point gets.",
             2: "A larger dot has a larger share of the runs.",
@@ -66,7 +77,7 @@ def of_design(result: Design) -> Iterator[Item]:
             result,
             min(count, MOST_BARS),
         )
-    if curves.relaxed:
+    if not study.layout and curves_of(result).relaxed:
         yield single(
             "The equivalence theorem",
             "At the best weighted design no run is worth more than the limit, and its own runs "
@@ -114,8 +125,11 @@ def of_each(named: list[tuple[str, Design]]) -> list[Gallery]:
 
 def _predicts(result: Design) -> bool:
     """Guesses of zero for every coefficient are mere placeholders."""
-    prior = result.study.prior
-    return not prior.are(Guess).all() or bool(prior.mean.any())
+    study, prior = result.study, result.study.prior
+    # A parameter that only the effects read, such as their spread, is no coefficient.
+    model = study.population.conditional if study.population else None
+    direct = np.isin(prior.names, list(model.reads) if model else prior.names)
+    return not prior.are(Guess).all() or not direct.any() or bool(prior.mean[direct].any())
 
 
 def of_posterior(found: Posterior) -> list[Gallery]:

@@ -28,6 +28,11 @@ class Curves:
     """Use `curves_of`, so that the pictures of one result share the work."""
 
     def __init__(self, result: Design) -> None:
+        if result.study.layout:
+            raise InputError(
+                "This picture moves or repeats single runs, which groups, correlation, `per` and "
+                "counts rule out. Use predictive, runs or precision; or gain, on a result of size."
+            )
         self.result = result
         # Pictures need fewer digits than the answer does.
         accuracy = max(3 * result.error, 0.01 * abs(result.value)) if result.kind.in_nats else 0

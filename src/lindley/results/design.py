@@ -18,7 +18,7 @@ from lindley.files.replacing import check_table
 from lindley.results.base import Result
 from lindley.results.blocks import Block, Table
 from lindley.results.format import percent, strict, with_error
-from lindley.results.plans import members_in
+from lindley.results.plans import members_in, outermost
 from lindley.results.randomise import randomised
 from lindley.results.tables import diagnostic_blocks, relative_errors, runs_table
 from lindley.study.study import Study
@@ -203,7 +203,6 @@ class Design(Result):
             "loss": ties and ties.loss and asdict(ties.loss),
             "windows": None if self.windows is None else self._window_records(),
             "cost": self._cost,
-            "members": self.members if self.study.groups and self.weights is None else None,
             "relative_errors": self.relative_errors if self.study.population else None,
             "targets": self.study.goal and self.study.goal.names,
         }
@@ -272,7 +271,7 @@ class Design(Result):
         if len(study.done):
             scope += f", with the {len(study.done)} existing runs"
         elif self.weights is not None and not self.kind.uses_prior:
-            scope += ", for one run"
+            scope += f", for one {outermost(study) or 'run'}"
         if np.isnan(self.value):
             yield (
                 "No time was left to score it. Save it with --out, and give that to lindley "
@@ -311,7 +310,7 @@ class Design(Result):
             kept = percent(self.window_efficiency)
             yield f"With all runs anywhere in their windows, it keeps {kept} of its efficiency."
         if rounded := self.rounded:
-            yield rounded.runs_table("Rounded")
+            yield rounded.runs_table("In whole numbers" if study.groups else "Rounded")
             value = rounded.value_text
             if rounded.efficiency_bound is not None:
                 value += f"; efficiency at least {percent(rounded.efficiency_bound, floor=True)}"

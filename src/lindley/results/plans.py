@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from lindley.models.population import Plan
 from lindley.results.format import counted
 from lindley.search.approximate import apportion
-from lindley.space.groups import is_nested
+from lindley.space.groups import Plan, is_nested, plans_of
 from lindley.study.study import Study
 
 
@@ -25,20 +24,9 @@ def extent(study: Study, runs: np.ndarray) -> str:
     return ", ".join(counted(count, name) for name, count in counts)
 
 
-def plans_of(study: Study, runs: np.ndarray) -> list[Plan]:
+def plans_in(study: Study, runs: np.ndarray) -> list[Plan]:
     """In the order of their first members. Crossed groups make one unit, and so one plan."""
-    size, found = len(study.factors), dict[bytes, tuple[np.ndarray, list[np.ndarray]]]()
-    unit = runs[:, size] if outermost(study) else np.zeros(len(runs))
-    order = np.lexsort([*runs[:, :size].T[::-1], *runs[:, size:].T[::-1]])
-    for rows in np.split(order, np.flatnonzero(np.diff(unit[order])) + 1):
-        own = runs[rows] + 0.0
-        for column in own.T[size:]:
-            column[:] = np.unique(column, return_inverse=True)[1]
-        found.setdefault(own.tobytes(), (own, []))[1].append(rows)
-    return [
-        Plan(own[:, :size], own[:, size:].astype(int), np.array(rows))
-        for own, rows in found.values()
-    ]
+    return plans_of(runs, len(study.factors), is_nested(study.groups))
 
 
 def shared_among(plans: list[Plan], count: int) -> np.ndarray:

@@ -9,15 +9,26 @@ from lindley.files.replacing import check_table
 from lindley.results.base import Result
 from lindley.results.blocks import Block, Table
 from lindley.results.design import Design
-from lindley.results.format import figure, strict
+from lindley.results.format import counted, figure, plural, strict
+from lindley.results.plans import outermost
 from lindley.study.study import Study
 from lindley.study.summaries import Summarised
 
 _MOST_COLUMNS = 8  # of standard deviations, in a terminal
 
 
+def unit_of(study: Study) -> str:
+    """What a size counts."""
+    return outermost(study) or "run"
+
+
+def size_of(design: Design) -> int:
+    return design.members.get(unit_of(design.study), len(design.runs))
+
+
 def check_sizes_output(path: str | Path, study: Study) -> None:
-    check_table(path, ["runs", "value", "error", *(f"sd({n})" for n in Summarised(study).names)])
+    sds = [f"sd({name})" for name in Summarised(study).names]
+    check_table(path, ["members", "runs", "value", "error", *sds])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,9 +47,15 @@ class Sizes(Result):
         """The smallest that reaches the goal, or else the largest."""
         return next((one for one in self.designs if len(one.runs) == self.runs), self.designs[-1])
 
+    @property
+    def members(self) -> int | None:
+        """Of the outermost group, in the smallest design that reaches the goal."""
+        return size_of(self.design) if self.runs and self.design.study.groups else None
+
     def _rows(self) -> list[dict[str, float]]:
         return [
-            {"runs": len(one.runs), "value": one.value, "error": one.error}
+            ({"members": size_of(one)} if one.study.groups else {})
+            | {"runs": len(one.runs), "value": one.value, "error": one.error}
             | {f"sd({name})": sd for name, sd in one.standard_deviations().items()}
             for one in self.designs
         ]
@@ -46,6 +63,7 @@ class Sizes(Result):
     def to_dict(self) -> dict[str, Any]:
         sizes = {
             "runs": self.runs,
+            **({"members": self.members} if self.design.study.groups else {}),
             "proved": self.proved,
             "goal": self.goal or None,
             "sizes": strict(self._rows()),
@@ -53,21 +71,23 @@ class Sizes(Result):
         return self.design.to_dict() | sizes | {"stopped_early": self.stopped_early}
 
     def _verdict(self) -> str:
-        if self.runs == 1:
-            return f"One run is enough to reach {self.goal}."
+        count, unit = size_of(self.design), unit_of(self.design.study)
+        if count == 1:
+            return f"One {unit} is enough to reach {self.goal}."
         if self.proved:
-            return f"{self.runs} runs are the fewest that reach {self.goal}."
+            return f"{counted(count, unit)} are the fewest that reach {self.goal}."
         fewer = "" if self.stopped_early else " The search found no smaller design that does."
-        return f"{self.runs} runs are enough to reach {self.goal}.{fewer}"
+        return f"{counted(count, unit)} are enough to reach {self.goal}.{fewer}"
 
     def blocks(self) -> list[Block]:
         chosen = self.design
         names, rows = list(chosen.standard_deviations())[:_MOST_COLUMNS], []
         for one in self.designs:
             sds = (one.standard_deviations().get(name, math.inf) for name in names)
-            rows.append([str(len(one.runs)), one.value_text, *map(figure, sds)])
-        header = ["runs", "value", *(f"sd({name})" for name in names)]
-        blocks: list[Block] = [Table(f"{chosen.label}, by the number of runs", header, rows)]
+            rows.append([str(size_of(one)), one.value_text, *map(figure, sds)])
+        units = plural(unit_of(chosen.study))
+        header = [units, "value", *(f"sd({name})" for name in names)]
+        blocks: list[Block] = [Table(f"{chosen.label}, by the number of {units}", header, rows)]
         if self.stopped_early:
             blocks.append("Stopped early, so the later designs may not be the best.")
         if self.runs:

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 
 from lindley.effort.costs import affordable
 from lindley.effort.reports import BAND_SECONDS
-from lindley.factors import Levels, names_of
+from lindley.factors import Levels, decode, describe, names_of
 from lindley.models.families import Family
 from lindley.numerics.arrays import precise
 from lindley.priors.rules import uniforms
@@ -75,16 +76,23 @@ class Band:
 
 @precise()
 def bands(study: Study, design: np.ndarray, j: int, response: int, seed: int) -> list[Band]:
-    """One for each rival model or level of a categorical factor, if they are few; or else one."""
+    """One for each rival model or level of a categorical factor, if they are few; or else one.
+
+    In a population, each draw is a new member, with effects of its own.
+    """
     space, model, prior = study.space, study.likelihood, study.prior
+    if population := study.population:
+        model = population.conditional
     design, rng = np.unique(design, axis=0), np.random.default_rng(seed)
     # Where even a ragged band is beyond the budget, as for a simulator, take the least of both.
     coarse = _MOST_SETTINGS * _FEWEST_DRAWS * model.cost > BAND_SECONDS
     values = settings_of(space, j, _FEWEST_SETTINGS if coarse else _MOST_SETTINGS, design[:, j])
     most = _FEWEST_DRAWS if coarse else _MOST_DRAWS
     count = affordable(BAND_SECONDS, model.cost * len(values), _FEWEST_DRAWS, most)
-    points = uniforms(count, len(prior.names) + 1, rng)
-    theta, noise = prior.values(prior.latent(points[:, :-1])), points[:, -1:]
+    points, size = uniforms(count, len(model.unknown) + 1, rng), len(prior.names)
+    theta, noise = prior.values(prior.latent(points[:, :size])), points[:, -1:]
+    if population:
+        theta = population.hierarchy.inputs(theta, ndtri(points[:, size:-1]))
 
     def band(label: str, draws: np.ndarray, own: np.ndarray) -> Band:
         # The other factors vary as they do in the design: each of some runs takes a share of draws.
@@ -110,8 +118,13 @@ def bands(study: Study, design: np.ndarray, j: int, response: int, seed: int) ->
         groups = {name: every[theta[:, 0] == i] for i, name in enumerate(study.rivals)}
         return [band(name, draws, design) for name, draws in groups.items() if len(draws) > 7]
     for k, (name, factor) in enumerate(study.factors.items()):
-        if k != j and (levels := names_of(factor)) and len(levels) <= _MOST_GROUPS:
-            groups = {f"{name} = {one}": design[design[:, k] == i] for i, one in enumerate(levels)}
+        # A number that is set for each member, such as a dose, parts the members as a name does.
+        codes = factor.codes if isinstance(factor, Levels) else np.unique(design[:, k])
+        if k != j and (names_of(factor) or factor.per) and len(codes) <= _MOST_GROUPS:
+            groups = {
+                describe(decode({name: factor}, [code])): design[design[:, k] == code]
+                for code in codes
+            }
             return [band(label, every, own) for label, own in groups.items() if len(own)]
     return [band("", every, design)]
 

@@ -10,7 +10,7 @@ from lindley.numerics.arrays import precise
 from lindley.priors.rules import sampled_atoms
 from lindley.results.blocks import Block, Table
 from lindley.results.format import counted, figure, headings, plural, setting
-from lindley.results.plans import extent, members_in, outermost, plans_of
+from lindley.results.plans import extent, members_in, outermost, plans_in
 from lindley.study.study import Study
 from lindley.study.summaries import Summarised
 
@@ -47,7 +47,7 @@ def _plans_table(
     weights: np.ndarray | None,
     windows: np.ndarray | None,
 ) -> Table:
-    plans, outer = plans_of(study, runs), outermost(study)
+    plans, outer = plans_in(study, runs), outermost(study)
     rows = np.concatenate([plan.rows[0] for plan in plans])
     arm = np.repeat(np.arange(len(plans)), [len(plan.runs) for plan in plans])
     kept = np.sort(np.unique(runs[rows], return_index=True, axis=0)[1])
@@ -166,6 +166,6 @@ def _precision_table(each: list[Precision], study: Study, weighted: bool) -> Tab
             for r in relative
         ]
     rows = [[one.name, *cells] for one, *cells in zip(each, *columns.values(), strict=True)]
-    basis = f" from {counted(study.runs or 1, 'run')}" if weighted else ""
+    basis = f" from {counted(study.units or 1, outermost(study) or 'run')}" if weighted else ""
     title = f"Expected precision{basis} (the standard error is from the data alone)"
     return Table(title, ["", *columns], rows)

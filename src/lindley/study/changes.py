@@ -1,4 +1,4 @@
-"""The same study under other assumptions: a moved prior, or more noise."""
+"""The same study under other assumptions: a moved prior, more noise, or another size."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -29,6 +29,15 @@ def with_prior_moved(study: Study, names: Collection[str], scale: float, shift: 
 
     study = copy.copy(study)
     study.prior = Prior(prior.names, tuple(map(moved, prior.parts, np.split(chosen, ends))))
+    return study
+
+
+def with_size(study: Study, size: int) -> Study:
+    """With so many members of the outermost group; or without groups, so many runs."""
+    if not (study.groups and study.layout):
+        return study.asking(runs=size)
+    groups, study = study.layout.with_members(size).groups, copy.copy(study)
+    study.groups, study.runs = groups, None
     return study
 
 

@@ -14,9 +14,13 @@ from lindley.report.plots import style
 from lindley.report.plots.style import BLUE, COLOURS, GREY, INK, ORANGE
 from lindley.results.curves import curves_of
 from lindley.results.design import Design
+from lindley.results.plans import outermost, plans_in
 from lindley.results.slices import along, bands, settings_of
+from lindley.study.study import Study
 
 _DOTS: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.6, "zorder": 3}
+_RUG, _MOST_RUGS = 0.06, 6  # the height of a plan's row, as a share of the axes; and how many fit
+_MOST_LABELS = 14  # of plans, along one axis
 
 
 def predictive(
@@ -27,7 +31,7 @@ def predictive(
     study = result.study
     j = style.position(factor, study.factors, "factor")
     k = style.position(response, study.likelihood.responses, "response")
-    ax, found = style.axes(ax), bands(study, result.runs, j, k, result.seed)
+    ax, found = style.axes(ax), bands(study, result.settings, j, k, result.seed)
     categorical = bool(names_of(list(study.factors.values())[j]))
     binary = isinstance(study.likelihood.varies[k], Bernoulli)
     entries: dict[str, Any] = {}
@@ -50,7 +54,9 @@ def predictive(
             entries[band.label] = line
         else:
             entries = {"runs": dots, "curve": areas[-1]} | ({} if binary else {"data": areas[0]})
-    if not categorical:  # dots that overlap can be counted here
+    if not categorical and 1 < len(plans := named_plans(result)) <= _MOST_RUGS:
+        _rugs(ax, plans, j)
+    elif not categorical:  # dots that overlap can be counted here
         at = np.unique(result.runs[:, j])
         ax.vlines(at, 0, 0.04, ORANGE, lw=0.8, transform=ax.get_xaxis_transform())
     if seen := study.history:
@@ -62,6 +68,34 @@ def predictive(
     ax.set_ylabel(f"chance of {name}" if binary else name)
     style.legend(ax, entries)
     return ax
+
+
+def named_plans(result: Design) -> dict[str, np.ndarray]:
+    """The runs of each plan, under the label that the design's table gives it."""
+    if not (outer := outermost(result.study)):
+        return {}
+    plans = plans_in(result.study, result.runs)
+    if result.weights is not None:
+        shares = [f"{result.weights[plan.rows[:, 0]].sum():.0%}" for plan in plans]
+    elif len(plans) < result.members[outer]:
+        shares = [f"n = {len(plan.rows)}" for plan in plans]
+    else:
+        numbers = result.runs[[plan.rows[0, 0] for plan in plans], len(result.study.factors)]
+        return {f"{outer} {k:.0f}": plan.runs for k, plan in zip(numbers, plans, strict=True)}
+    return {f"arm {k + 1} ({shares[k]})": plan.runs for k, plan in enumerate(plans)}
+
+
+def _rugs(ax: Axes, plans: dict[str, np.ndarray], j: int) -> None:
+    """A row of marks for each plan, in room that is made under the band."""
+    (low, high), room = ax.get_ylim(), _RUG * (len(plans) + 0.5)
+    ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
+    ax.set_ylim(low - (high - low) * room / (1 - room), high)
+    for k, (label, own) in enumerate(plans.items()):
+        height, across = _RUG * (len(plans) - k), ax.get_xaxis_transform()
+        ax.plot([0, 1], [height, height], color=GREY, lw=0.5, transform=ax.transAxes)
+        ax.plot(own[:, j], np.full(len(own), height), "|", color=INK, ms=6, transform=across)
+        name = style.text(label, 22)
+        ax.text(1.01, height, name, size="x-small", va="center", transform=ax.transAxes)
 
 
 def profile(result: Design, ax: Axes | None = None, factor: str | None = None) -> Axes:
@@ -123,19 +157,18 @@ def equivalence(result: Design, ax: Axes | None = None) -> Axes:
 
 
 def runs(result: Design, ax: Axes | None = None) -> Axes:
-    """The runs as points, sized by their share; or with over two factors, as a table of colours."""
+    """The runs as points, sized by their share; or with over two factors, as a table of colours.
+
+    With groups, each plan is drawn once.
+    """
     style.require(result, Design)
-    ax, study, space = style.axes(ax), result.study, result.study.space
+    ax, study = style.axes(ax), result.study
+    if study.groups:
+        return _plans(ax, result)
     points, group = np.unique(result.runs, axis=0, return_inverse=True)
     shares = np.bincount(group.ravel(), result.weights)
     if len(study.factors) > 2:
-        scaled = (result.runs - space.low) / np.maximum(space.high - space.low, 1e-300)
-        edges = np.arange(len(scaled) + 1) + 0.5, np.arange(len(study.factors) + 1) - 0.5
-        cells = ax.pcolormesh(
-            *edges, scaled.T, cmap="cividis", vmin=0, vmax=1, rasterized=scaled.size > 400
-        )
-        ax.figure.colorbar(cells, ax=ax).set_ticks([0, 1], labels=["low", "high"])
-        style.row_labels(ax, list(study.factors))
+        _colours(ax, study, result.runs)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.set_xlabel("run" if result.weights is None else "support point")
         return ax
@@ -146,4 +179,39 @@ def runs(result: Design, ax: Axes | None = None) -> Axes:
         ax.scatter(points[:, 0], points[:, 1], 20 + 70 * shares / shares.max(), ORANGE, **_DOTS)
         style.factor_axis(ax, study, 1, "y")
     style.factor_axis(ax, study, 0)
+    return ax
+
+
+def _colours(ax: Axes, study: Study, runs: np.ndarray) -> None:
+    scaled = (runs - study.space.low) / study.space.width
+    edges = np.arange(len(scaled) + 1) + 0.5, np.arange(len(study.factors) + 1) - 0.5
+    cells = ax.pcolormesh(
+        *edges, scaled.T, cmap="cividis", vmin=0, vmax=1, rasterized=scaled.size > 400
+    )
+    ax.figure.colorbar(cells, ax=ax).set_ticks([0, 1], labels=["low", "high"])
+    style.row_labels(ax, list(study.factors))
+
+
+def _plans(ax: Axes, result: Design) -> Axes:
+    """Crossed groups have no plans to repeat, so the runs go by their member of the first."""
+    study, first = result.study, result.runs[:, len(result.study.factors)]
+    plans = named_plans(result) or {
+        f"{next(iter(study.groups))} {k:.0f}": result.settings[first == k] for k in np.unique(first)
+    }
+    labels, sizes = [style.text(name, 22) for name in plans], [len(p) for p in plans.values()]
+    step, every = 1 + (len(plans) - 1) // _MOST_LABELS, np.vstack(list(plans.values()))
+    if len(study.factors) == 1:
+        row = np.repeat(np.arange(len(plans)), sizes)
+        points, counts = np.unique(np.column_stack([every, row]), return_counts=True, axis=0)
+        ax.scatter(points[:, 0], points[:, 1], 20 + 40 * counts / counts.max(), ORANGE, **_DOTS)
+        ax.set_yticks(range(0, len(plans), step), labels[::step])
+        ax.set_ylim(len(plans) - 0.5, -0.5)
+        ax.grid(axis="y", color=GREY, lw=0.5)
+        style.factor_axis(ax, study, 0)
+        return ax
+    _colours(ax, study, every)
+    ends = np.cumsum(sizes) + 0.5
+    ax.vlines(ends[:-1], -0.5, len(study.factors) - 0.5, "white", lw=3 / step)
+    turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks((ends - np.divide(sizes, 2))[::step], labels[::step], **turn)
     return ax

@@ -11,10 +11,11 @@ from lindley.report.plots.style import BLUE, COLOURS, GREY, INK, ORANGE
 from lindley.results.comparison import Comparison
 from lindley.results.curves import curves_of
 from lindley.results.design import Design
+from lindley.results.format import plural
 from lindley.results.posterior import Next, Posterior
 from lindley.results.selection import Selection
 from lindley.results.sensitivity import Sensitivity
-from lindley.results.size import Sizes
+from lindley.results.size import Sizes, size_of, unit_of
 from lindley.study.summaries import Summarised
 
 MOST_BARS = 30
@@ -62,7 +63,7 @@ def precision(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axe
 
 
 def _precision_by_size(result: Sizes, ax: Axes) -> Axes:
-    sizes = [len(one.runs) for one in result.designs]
+    sizes = [size_of(one) for one in result.designs]
     each = [one.standard_deviations() for one in result.designs]
     if not each[-1]:
         raise InputError("This picture needs parameters whose precision is known.")
@@ -70,7 +71,7 @@ def _precision_by_size(result: Sizes, ax: Axes) -> Axes:
     for name, colour in zip(each[-1], COLOURS, strict=False):
         sds = [own.get(name, np.nan) for own in each]
         (entries[name],) = ax.plot(sizes, sds, ".-", color=colour)
-    ax.set(xlabel="runs", ylabel="expected standard deviation", yscale="log")
+    ax.set(xlabel=_size_label(result.design), ylabel="expected standard deviation", yscale="log")
     low, high = ax.get_ylim()
     steps = (1,) if high > 300 * low else (1, 2, 5)
     ax.yaxis.set_major_locator(LogLocator(subs=steps) if high > 10 * low else MaxNLocator(5))
@@ -87,8 +88,8 @@ def gain(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axes:
     if isinstance(result, Selection):
         return _against_sites(ax, result.gain_curve, 1, "log determinant")
     if isinstance(result, Sizes):
-        chosen, label, marked = result.design, "best design found", result.runs
-        found = {len(one.runs): one.estimate for one in result.designs}
+        chosen, label, marked = result.design, "best design found", result.members or result.runs
+        found = {size_of(one): one.estimate for one in result.designs}
     else:
         chosen, label = result.rounded or result, "thinned or repeated"
         found, marked = curves_of(result).growth, len(chosen.runs)
@@ -99,7 +100,7 @@ def gain(result: Design | Sizes | Selection, ax: Axes | None = None) -> Axes:
     entries = {label: ax.errorbar(list(found), values, 2 * errors, fmt=".-", color=BLUE)[0]}
     if marked:
         (entries["this design"],) = ax.plot(marked, chosen.value, "o", color=ORANGE, zorder=3)
-    ax.set(xlabel="runs", ylabel=_value_label(chosen))
+    ax.set(xlabel=_size_label(chosen), ylabel=_value_label(chosen))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     style.legend(ax, entries)
     return ax
@@ -111,6 +112,10 @@ def _against_sites(ax: Axes | None, values: np.ndarray, first: int, label: str) 
     ax.set(xlabel="sites", ylabel=label)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     return ax
+
+
+def _size_label(result: Design) -> str:
+    return style.text(plural(unit_of(result.study)))
 
 
 def _value_label(result: Design) -> str:

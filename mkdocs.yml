@@ -17,6 +17,7 @@ nav:
       - criteria.md
       - questions.md
       - constraints.md
+      - groups.md
       - ode.md
       - simulators.md
   - Using the result:

@@ -16,7 +16,7 @@ from lindley.cli import app
 from lindley.criteria.catalogue import CRITERIA
 from lindley.formulas.formula import FUNCTIONS
 from lindley.models.families import FAMILIES
-from lindley.study.file import StudyFile
+from lindley.study.file import CorrelationSection, GroupSection, StudyFile
 
 DOCS = EXAMPLES.parent / "docs"
 PAGES = sorted(path.name for path in DOCS.glob("*.md"))
@@ -85,6 +85,7 @@ def options():
         ("commands.md", options()),
         ("api.md", [f"ly.{name}" for name in ly.__all__]),
         ("criteria.md", CRITERIA),
+        ("groups.md", [*GroupSection.model_fields, *CorrelationSection.model_fields]),
         ("reports.md", ly.plots.__all__),
         ("study-file.md", [*FAMILIES, *FUNCTIONS]),
         ("study-file.md", StudyFile.model_fields["design"].annotation.model_fields),

@@ -5,6 +5,7 @@ import re
 import tomllib
 from importlib.resources import files
 
+import pandas as pd
 import pytest
 from conftest import EXAMPLES as SHIPPED
 
@@ -12,18 +13,30 @@ import lindley as ly
 from lindley.cli.new import EXAMPLES, SCHEMA_FILE
 from lindley.criteria.catalogue import CRITERIA
 
+GROUPED = {"population": ("patient", "dose", 20, 3), "split-plot": ("firing", "heat", 6, 4)}
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in GROUPED])
 def test_an_example_can_be_designed(command, name):
     assert command("new", name).status == 0
     found = command("design", f"{name}.toml", "--json", "--effort", 0.01, "--accuracy", 0.05).json
     assert len(found["design"]) == ly.load(f"{name}.toml").runs
     assert found["even"]["difference"] < 0
+
+
+@pytest.mark.parametrize("name", GROUPED)
+def test_an_example_with_groups_can_be_designed(command, name):
+    assert command("new", name).status == 0
+    found = command("design", f"{name}.toml", "--json", "--effort", 0.01, "--first-order").json
+    group, factor, count, runs = GROUPED[name]
+    members = pd.DataFrame(found["design"]).groupby(group)[factor]
+    assert list(members.size()) == [runs] * count and members.nunique().max() == 1
+    assert not found["unidentified"]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

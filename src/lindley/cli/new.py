@@ -13,7 +13,17 @@ from typer import Argument, Option
 from lindley.errors import InputError, suggest
 from lindley.files.writing import write_text
 
-EXAMPLES = ("pk", "dose-response", "enzyme", "screen", "surface", "ode", "rivals")
+EXAMPLES = (
+    "pk",
+    "dose-response",
+    "enzyme",
+    "screen",
+    "surface",
+    "ode",
+    "rivals",
+    "population",
+    "split-plot",
+)
 SCHEMA_FILE = "lindley.schema.json"
 
 

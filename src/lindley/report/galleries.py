@@ -13,6 +13,7 @@ from lindley.report.plots import style
 from lindley.report.plots.figures import MOST_BARS, drawn_parameters, shares_left
 from lindley.results.curves import curves_of
 from lindley.results.design import Design
+from lindley.results.plans import outermost
 from lindley.results.posterior import Posterior
 
 _MOST = 12  # pictures of one kind
@@ -55,8 +56,8 @@ def of_design(result: Design) -> Iterator[Item]:
     yield from bands * few
     if study.groups:
         text = (
-            "Each column is a run; colour gives each factor's setting. White lines part the plans."
-            if len(study.factors) > 1
+            "Each column is a run; colour gives each factor's setting."
+            if len(study.factors) > 1 or not outermost(study)
             else "Each row is a plan. A larger dot is a run that the plan repeats."
         )
         yield single("The plans", text, plots.runs, result, len(study.factors))

@@ -200,7 +200,7 @@ def _plans(ax: Axes, result: Design) -> Axes:
     }
     labels, sizes = [style.text(name, 22) for name in plans], [len(p) for p in plans.values()]
     step, every = 1 + (len(plans) - 1) // _MOST_LABELS, np.vstack(list(plans.values()))
-    if len(study.factors) == 1:
+    if len(study.factors) == 1 and outermost(study):
         row = np.repeat(np.arange(len(plans)), sizes)
         points, counts = np.unique(np.column_stack([every, row]), return_counts=True, axis=0)
         ax.scatter(points[:, 0], points[:, 1], 20 + 40 * counts / counts.max(), ORANGE, **_DOTS)

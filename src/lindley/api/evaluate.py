@@ -71,6 +71,8 @@ def _given(criterion: Criterion, design: Any) -> Design:
     source = design.table if isinstance(design, Design) else design
     optional = ("weight", "replicates")
     runs, columns = read_runs(study.factors, source, optional=optional, groups=study.groups)
+    for name in study.groups:  # whose column is not one of weights, whatever it is called
+        del columns.values[name]
     if layout := study.layout:
         layout.check_settings(runs, columns.where)
     weights, notes = columns.values.get("weight"), []

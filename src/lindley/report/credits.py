@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Mapping
 from importlib.metadata import version
+from itertools import repeat
 from typing import Any
 
 from lindley import __version__, literature
@@ -80,17 +81,18 @@ def _methods(design: Design) -> dict[str, str]:
 
 def _data(history: History) -> Table:
     study = history.origin
-    size = len(study.factors)
-    groups = list(study.groups)[: history.runs.shape[1] - size]  # only those with effects are kept
+    labels = history.labels.tolist() if study.groups else repeat([])
     rows = [
         [
             "" if cell != cell else setting(cell)
-            for cell in (*run[size:], *decode(study.factors, run[:size]).values(), *seen)
+            for cell in (*members, *decode(study.factors, run).values(), *seen)
         ]
-        for run, seen in zip(history.runs[:_MOST_ROWS], history.values, strict=False)
+        for run, seen, members in zip(
+            history.runs[:_MOST_ROWS], history.values, labels, strict=False
+        )
     ]
     cut = f": the first {len(rows)} of {len(history.runs):,} rows" * (len(history.runs) > len(rows))
-    header = [*groups, *headings(study.factors), *study.likelihood.responses]
+    header = [*study.groups, *headings(study.factors), *study.likelihood.responses]
     return Table(f"Data{cut}", header, rows)
 
 

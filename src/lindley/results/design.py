@@ -125,6 +125,8 @@ class Design(Result):
         found = self.diagnostics.precisions if self.diagnostics else []
         if not self.kind.uses_prior:
             return {one.name: one.median_standard_error for one in found}
+        if self.study.population and not any(np.isfinite(one.posterior_sd) for one in found):
+            return {one.name: one.standard_error for one in found}  # too many members to simulate
         return {one.name: one.posterior_sd + errors * one.posterior_sd_error for one in found}
 
     @property

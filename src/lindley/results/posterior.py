@@ -116,7 +116,7 @@ class Posterior(Result):
     @property
     def partial(self) -> int:
         """The rows used that lack some of their responses."""
-        return self.used - len(self.history.complete)
+        return self.used - int((~np.isnan(self.history.values).any(axis=1)).sum())
 
     @property
     def members(self) -> dict[str, int]:

@@ -50,7 +50,13 @@ class History:
 
     @property
     def complete(self) -> np.ndarray:
-        """In a population they end with their members, negative so as to be none of a design's."""
+        """The runs with every response, whose information adds to that of a new design.
+
+        In a population they end with their members, negative so as to be none of that design's. A
+        correlated series has no member to keep it apart from the new one, and is left out.
+        """
+        if self.origin.population and not self.origin.groups:
+            return self.runs[:0]
         members = -self.table[:, self.runs.shape[1] :]
         runs = np.hstack([self.runs, members]) if self.origin.population else self.runs
         return runs[~np.isnan(self.values).any(axis=1)]

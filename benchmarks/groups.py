@@ -53,7 +53,7 @@ def rows(shared: Path | None) -> Iterator[tuple[str, str, str]]:
 
 
 def known_gain(rng: np.random.Generator) -> tuple[ly.Study, dict, float]:
-    """A linear mixed model in a form that cannot be proved linear, so its effects are integrated."""
+    """A linear mixed model that cannot be proved linear, so that its effects are integrated."""
     count, runs, spreads = rng.integers(3, 20), rng.integers(2, 5), 10 ** rng.uniform(-1, 0.2, 3)
     x, member = rng.uniform(-1, 1, count * runs), np.arange(count * runs) // runs
     effects = {"u": f"lognormal(a, {spreads[0]})", "v": f"lognormal(b, {spreads[1]})"}

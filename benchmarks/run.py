@@ -13,6 +13,7 @@ SUITES = [
     "sites",
     "posterior",
     "models",
+    "groups",
     "calibration",
     "random_studies",
 ]

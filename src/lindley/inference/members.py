@@ -7,17 +7,20 @@ the nodes u are values of the effects themselves, which is the centred form, so
     p(y | theta) = sum over nodes of w p(u | theta) p(y | u, theta).
 
 A new theta then only reweights them, and needs the model again only if that reads it directly.
+Where a unit's data say little about an effect, its posterior follows theta and leaves the nodes
+behind. The weights show that, and the nodes are then placed again.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import jax
 import numpy as np
-from scipy.special import ndtri, roots_hermitenorm, softmax
+from scipy.special import log_softmax, ndtri, roots_hermitenorm
 
 from lindley.control import Control
+from lindley.effort.groups import units_at_once
 from lindley.inference.chart import Chart
 from lindley.inference.coordinates import Coordinates, log_normal
 from lindley.inference.likelihood import DataSets, Predictor, at_runs
@@ -36,6 +39,9 @@ _DRAWS = (256, 1024, 4096, 16384)
 LEVELS = 4
 _WIDER = 1.1  # than the normal approximation, for draws
 _CACHED = 2**16  # numbers in one array
+# The Kullback-Leibler divergence of the nodes' new weights from their first, beyond which they are
+# placed again. It is that of a shift by 0.7 standard deviations, which five nodes still integrate.
+_DRIFT = 0.25
 
 
 @cache
@@ -148,8 +154,8 @@ class Unit:
         log_volume = -np.log(root.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
         logs = log_weights + log_volume + log_normal(z)
         logs -= self.log_prior(points[:, None, : self.parameters], effects)
-        theta = points[:, : self.parameters]
-        return Nodes(self, data, theta, effects, logs, data.log_likelihood(self.predict(inputs)), z)
+        theta, likelihoods = points[:, : self.parameters], data.log_likelihood(self.predict(inputs))
+        return Nodes(self, data, level, theta, effects, logs, likelihoods, z)
 
 
 @dataclass(frozen=True)
@@ -158,6 +164,7 @@ class Nodes:
 
     unit: Unit
     data: DataSets
+    level: int
     theta: np.ndarray  # (units, p), at which they were placed
     effects: np.ndarray  # (q, cells, units, nodes)
     log_weights: np.ndarray
@@ -184,17 +191,54 @@ class Nodes:
         # A node may lie where the model is undefined. It weighs nothing.
         return np.broadcast_to(np.fmax(logs, -1e300), (*theta.shape[:2], logs.shape[2]))
 
+    @cached_property
+    def log_posterior(self) -> np.ndarray:
+        """The nodes' weights, given the data and the theta at which they were placed."""
+        terms = self.log_terms(self.theta[:, None], np.arange(len(self.theta)))
+        return log_softmax(terms[:, 0], axis=1)
+
     def log_marginal(self, theta: np.ndarray, units: np.ndarray) -> np.ndarray:
-        """(units, draws)"""
+        """(units, draws), for draws near the theta at which the nodes were placed."""
+        return self._sums(theta, units, drift=False)[..., 0]
+
+    def log_marginal_anywhere(self, theta: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """(units, draws), for any draws."""
+        sums = self._sums(theta, units)
+        # Draws that all left a unit's nodes may lie together, as for a finite difference.
+        if len(left := np.flatnonzero((sums[..., 1] > _DRIFT).all(axis=1))):
+            sums[left] = self._afresh(theta[left], units[left])
+        if len((left := np.argwhere(sums[..., 1] > _DRIFT).T)[0]):
+            sums[*left] = self._afresh(theta[*left, None], units[left[0]])[:, 0]
+        return sums[..., 0]
+
+    def _sums(self, theta: np.ndarray, units: np.ndarray, drift: bool = True) -> np.ndarray:
+        """(units, draws, 2): log marginal likelihoods, and the drift of their weights."""
 
         def of(some: np.ndarray) -> np.ndarray:
             Control.current().check()
             logs = self.log_terms(theta[some], units[some])
-            top = logs.max(axis=2)
-            return top + np.log(np.exp(logs - top[..., None]).sum(axis=2))
+            logs = logs - (top := logs.max(axis=2))[..., None]
+            total = (weights := np.exp(logs)).sum(axis=2)
+            divergence = np.zeros_like(total)
+            if drift:
+                logs -= self.log_posterior[units[some], None]
+                divergence = np.vecdot(weights, logs) / total - np.log(total)
+            return np.dstack([top + np.log(total), divergence])
 
         each = theta.shape[1] * self.log_weights.shape[1]
         return in_chunks(of, np.arange(len(units)), max(_CACHED // each, 1))
+
+    def _afresh(self, theta: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """`_sums`, on nodes placed at each unit's first draw."""
+
+        def of(some: np.ndarray) -> np.ndarray:
+            own = units[some]
+            points = np.hstack([theta[some, 0], self.z[own].mean(axis=1)])
+            nodes = self.unit.nodes(points, self.data[own], self.level)
+            return nodes._sums(theta[some], np.arange(len(own)), drift=theta.shape[1] > 1)
+
+        size = units_at_once(self.unit, self.log_weights.shape[1])
+        return in_chunks(of, np.arange(len(units)), size)
 
     def scores(self) -> np.ndarray:
         """(units, p): the gradient of each log marginal likelihood, where the nodes are placed."""
@@ -206,5 +250,5 @@ class Nodes:
 
     def effect_variances(self) -> np.ndarray:
         """(units, size): the posterior variances of the effects' standard normal coordinates."""
-        weights = softmax(self.log_terms(self.theta[:, None], np.arange(len(self.theta))), axis=2)
+        weights = np.exp(self.log_posterior)[:, None]
         return (weights @ (self.z - weights @ self.z) ** 2)[:, 0]

@@ -66,7 +66,7 @@ class IntegratedUnits:
         """(sets, units, draws)"""
         count = len(self.plan.rows)
         units = (count * sets[:, None] + np.arange(count)).ravel()
-        each = self.nodes.log_marginal(theta.repeat(count, axis=0), units)
+        each = self.nodes.log_marginal_anywhere(theta.repeat(count, axis=0), units)
         return each.reshape(len(sets), count, -1)
 
     def log_likelihood(self, theta: np.ndarray, sets: np.ndarray) -> np.ndarray:

@@ -299,3 +299,21 @@ def test_the_gain_from_many_members_in_disguise():
     found = ly.evaluate(ly.Study(SPAN, priors, response, groups=groups), runs)
     assert "fewer members" in found.method
     assert_near(found, (math.log1p(5000 / 0.33) + math.log1p(10_000 / 0.16)) / 2, 0.02)
+
+
+def test_the_gain_when_the_data_say_little_about_each_effect():
+    """The effect's posterior then follows its mean, by many of its own standard deviations."""
+    groups = {"g": ly.Group(6, 2, effects={"u": "lognormal(a, 0.05)"})}
+    study = ly.Study(SPAN, {"a": "normal(0, 1)"}, "normal(log(u + 0*x), 1)", groups=groups)
+    found = ly.evaluate(study, {"x": np.zeros(12), "g": np.arange(12) // 2}, accuracy=0.03)
+    assert found.method == "importance sampling"
+    assert_near(found, math.log1p(6 / (0.05**2 + 1 / 2)) / 2, 0.04)
+
+
+def test_a_label_is_the_same_member_however_it_is_spaced():
+    groups = {"g": ly.Group(2, 2, effects={"u": "normal(a, 1)"})}
+    study = ly.Study(SPAN, {"a": "normal(0, 1)"}, "normal(u + x, 1)", groups=groups)
+    runs = {"x": [0, 1, 0, 1], "g": ["North A", " North\u00a0A ", "South", "South"]}
+    assert ly.evaluate(study, runs).value == pytest.approx(math.log1p(2 / 1.5) / 2)
+    with pytest.raises(ly.InputError, match="sums up"):
+        ly.evaluate(study, {"x": [0, 1, 1], "g": ["A", "A", "Total"]})

@@ -77,7 +77,8 @@ class Importance:
             share = PRIOR_SHARE
         of_prior = log_normal(z[..., chart.moving]) + coordinates.log_mass(z, chart.free)
         points = posteriors.at(z, rows)
-        logs = posteriors.value(points, rows) - np.logaddexp(math.log(share) + of_prior, at_modes)
+        logs = posteriors.for_weighing().value(points, rows)
+        logs = logs - np.logaddexp(math.log(share) + of_prior, at_modes)
         if problem.informed:
             logs -= batch.data.log_likelihood(points.observation.at(np.s_[:, :1]))
         logs = np.fmax(logs, -1e300) - math.log(self.count)

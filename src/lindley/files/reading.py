@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lindley.errors import InputError, suggest
-from lindley.files.cells import is_missing, is_number, to_number
+from lindley.files.cells import is_missing, is_number, is_summary, to_number
 from lindley.files.names import fold, match_headings
 from lindley.files.sheets import Sheet, Source, load_sheet
 
@@ -35,7 +35,9 @@ def read_columns(
     for name, j in locate(sheet, required, wanted).items():
         levels = wanted[name]
         if name in labelled:
-            texts = sheet.texts(j)
+            texts = [" ".join(text.split()) for text in sheet.texts(j)]
+            if is_summary(texts[-1]) and texts.count(texts[-1]) == 1:
+                raise InputError(f"{sheet.where(len(texts) - 1)} sums up other rows. Remove it.")
             labels[name] = [text for text in dict.fromkeys(texts) if not is_missing(text)]
             index = {text: i for i, text in enumerate(labels[name])}
             column = np.array([index.get(text, np.nan) for text in texts], float)

@@ -40,8 +40,8 @@ LEVELS = 4
 _WIDER = 1.1  # than the normal approximation, for draws
 _CACHED = 2**16  # numbers in one array
 # The Kullback-Leibler divergence of the nodes' new weights from their first, beyond which they are
-# placed again. It is that of a shift by 0.7 standard deviations, which five nodes still integrate.
-_DRIFT = 0.25
+# placed again: a shift by 0.45 standard deviations. At 0.25, skewed effects bias a gain by 0.04.
+_DRIFT = 0.1
 
 
 @cache
@@ -203,15 +203,20 @@ class Nodes:
 
     def log_marginal_anywhere(self, theta: np.ndarray, units: np.ndarray) -> np.ndarray:
         """(units, draws), for any draws."""
-        sums = self._sums(theta, units)
-        # Draws that all left a unit's nodes may lie together, as for a finite difference.
-        if len(left := np.flatnonzero((sums[..., 1] > _DRIFT).all(axis=1))):
-            sums[left] = self._afresh(theta[left], units[left])
-        if len((left := np.argwhere(sums[..., 1] > _DRIFT).T)[0]):
-            sums[*left] = self._afresh(theta[*left, None], units[left[0]])[:, 0]
+        sums = self._sums(theta, units, drift=True)
+
+        def afresh(pairs: np.ndarray) -> np.ndarray:
+            own, there = units[pairs[:, 0]], theta[*pairs.T]
+            points = np.hstack([there, self.z[own].mean(axis=1)])
+            nodes = self.unit.nodes(points, self.data[own], self.level)
+            return nodes.log_marginal(there[:, None], np.arange(len(own)))[:, 0]
+
+        if len(pairs := np.argwhere(sums[..., 1] > _DRIFT)):
+            size = units_at_once(self.unit, self.log_weights.shape[1])
+            sums[*pairs.T, 0] = in_chunks(afresh, pairs, size)
         return sums[..., 0]
 
-    def _sums(self, theta: np.ndarray, units: np.ndarray, drift: bool = True) -> np.ndarray:
+    def _sums(self, theta: np.ndarray, units: np.ndarray, drift: bool) -> np.ndarray:
         """(units, draws, 2): log marginal likelihoods, and the drift of their weights."""
 
         def of(some: np.ndarray) -> np.ndarray:
@@ -227,18 +232,6 @@ class Nodes:
 
         each = theta.shape[1] * self.log_weights.shape[1]
         return in_chunks(of, np.arange(len(units)), max(_CACHED // each, 1))
-
-    def _afresh(self, theta: np.ndarray, units: np.ndarray) -> np.ndarray:
-        """`_sums`, on nodes placed at each unit's first draw."""
-
-        def of(some: np.ndarray) -> np.ndarray:
-            own = units[some]
-            points = np.hstack([theta[some, 0], self.z[own].mean(axis=1)])
-            nodes = self.unit.nodes(points, self.data[own], self.level)
-            return nodes._sums(theta[some], np.arange(len(own)), drift=theta.shape[1] > 1)
-
-        size = units_at_once(self.unit, self.log_weights.shape[1])
-        return in_chunks(of, np.arange(len(units)), size)
 
     def scores(self) -> np.ndarray:
         """(units, p): the gradient of each log marginal likelihood, where the nodes are placed."""

@@ -1,5 +1,6 @@
 """The likelihood of a population's parameters, and their posteriors, given data on its units."""
 
+import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -61,12 +62,14 @@ class IntegratedUnits:
 
     plan: Plan
     nodes: Nodes
+    follow: bool = False  # whether nodes follow theta, which is dearer and not smooth
 
     def of_each(self, theta: np.ndarray, sets: np.ndarray) -> np.ndarray:
         """(sets, units, draws)"""
         count = len(self.plan.rows)
         units = (count * sets[:, None] + np.arange(count)).ravel()
-        each = self.nodes.log_marginal_anywhere(theta.repeat(count, axis=0), units)
+        marginal = self.nodes.log_marginal_anywhere if self.follow else self.nodes.log_marginal
+        each = marginal(theta.repeat(count, axis=0), units)
         return each.reshape(len(sets), count, -1)
 
     def log_likelihood(self, theta: np.ndarray, sets: np.ndarray) -> np.ndarray:
@@ -103,6 +106,13 @@ class PopulationPosteriors(Posteriors):
     """The predictions are theta itself, and their weight W is the first-order information."""
 
     data: Any
+
+    def for_weighing(self) -> Self:
+        if not (self.data and self.data.model.simulated):
+            return self
+        exact, parts = copy.copy(self), [replace(part, follow=True) for part in self.data.parts]
+        exact.data = replace(self.data, parts=parts)
+        return exact
 
     def _near(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         steps = self.data.model.precision * self.data.model.scales(theta)

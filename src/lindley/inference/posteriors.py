@@ -77,6 +77,10 @@ class Posteriors:
         ]
         self.runs = len(self.predictor.runs)
 
+    def for_weighing(self) -> Self:
+        """The same, without any short cut that serves only a search for modes."""
+        return self
+
     def at(self, z: np.ndarray, rows: np.ndarray) -> Points:
         z, log_prior = self.chart.place(z, self.truth[rows])
         return Points(

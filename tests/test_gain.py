@@ -224,7 +224,7 @@ def test_a_compiled_pool_weighs_as_numpy_does(response, monkeypatch):
         simulation = Simulation(study, np.array([[0.5], [1], [1]]), options)
         estimand, batch = SquaredError(simulation, simulation.targets), simulation.batch(0, 300)
         for compiled in (False, True):
-            monkeypatch.setattr(Pool, "compiled", compiled)
+            monkeypatch.setattr(Pool, "compiled", lambda *_, compiled=compiled: compiled)
             found.append(np.column_stack(Pool(simulation, 2048, estimand).weigh(batch)))
     assert found[0] == pytest.approx(found[1], abs=1e-4)
 

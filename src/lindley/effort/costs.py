@@ -24,4 +24,4 @@ def affordable(seconds: float, each: float, least: int, most: int) -> int:
 
 def pairs_at_once(compiled: bool = True) -> int:
     """Of a data set and a draw: what a processor's cache holds, or keeps an accelerator busy."""
-    return 2**16 if not compiled else 2**18 if jax.default_backend() == "cpu" else 2**24
+    return 2**24 if compiled and jax.default_backend() != "cpu" else 2**18

@@ -58,10 +58,9 @@ class Pool:
     def setup(self) -> float:
         return self.count * self.simulation.predictor.cost
 
-    @property
-    def compiled(self) -> bool:
+    def compiled(self, sets: int) -> bool:
         """On an accelerator, always. On a processor, once the work outweighs compiling."""
-        return jax.default_backend() != "cpu" or TYPICAL_SETS * self.cost > COMPILATION / 2
+        return jax.default_backend() != "cpu" or sets * self.cost > COMPILATION / 2
 
     def log_weights(self, z: np.ndarray) -> np.ndarray:
         """Prior over proposal, up to a constant."""
@@ -95,7 +94,8 @@ class Pool:
         (_, quantities, total, pairs), estimand = self.draws, self.estimand
         left, right = pairs.sides(batch.data, batch.observation)
         truth, evidence, means = estimand.quantities(batch.theta), np.full(len(batch), -np.inf), 0.0
-        compiled = self.compiled and estimand.features(truth) is not None
+        sets = max(TYPICAL_SETS, batch.start + len(batch))
+        compiled = self.compiled(sets) and estimand.features(truth) is not None
         summarise, place = (_compiled, jax.device_put) if compiled else (_summarise, lambda a: a)
         width = min(len(quantities), 2 ** (pairs_at_once(compiled).bit_length() // 2 + 1))
         height = max(pairs_at_once(compiled) // width // max(left.data.width, 1), 1)

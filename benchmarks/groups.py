@@ -38,7 +38,7 @@ def rows(shared: Path | None) -> Iterator[tuple[str, str, str]]:
         ("warfarin, first order", (warfarin, None, True), "52.7594 in 3 s"),
         ("warfarin", (warfarin, None, False), "52.59 in 12 s"),
         ("multidose, first order", (studies["multidose"], None, True), "40.5277 in 1 s"),
-        ("sparse", (sparse, None, False), "6.98 ± 0.02 in 25 s"),
+        ("sparse", (sparse, None, False), "±0.02 in 25 s"),
         ("sparse, 1,000 subjects", (many, None, False), "twice the time"),
         ("split-plot, D", (studies["split-plot"], None, False), "7.8952 in 3 s"),
         ("split-plot, I", (studies["split-plot"].asking(criterion="I"), None, False), "-0.71744"),
@@ -46,7 +46,7 @@ def rows(shared: Path | None) -> Iterator[tuple[str, str, str]]:
         study, runs = call[0].asking(first_order=call[2]), call[1]
         found, seconds = _timed(lambda s=study, r=runs: ly.evaluate(s, r) if r else ly.design(s))
         yield (
-            f"Groups, {name}, warm",
+            name,
             f"{found.value:.5f} ± {found.error:.3f} in {seconds:.1f} s",
             target,
         )

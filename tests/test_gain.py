@@ -249,7 +249,8 @@ def test_another_noise_prior_or_number_of_runs_compiles_nothing():
         compilations.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
 
     def design(sd, high, runs):
-        priors, response = {"rate": ly.Uniform(0.5, high)}, f"normal(exp(-rate * x), {sd})"
+        # No other test has this formula, so the first design must compile it.
+        priors, response = {"rate": ly.Uniform(0.5, high)}, f"normal(1 / exp(x * rate), {sd})"
         str(ly.design(ly.Study({"x": ly.Range(0, 2)}, priors, response), runs))
 
     jax.monitoring.register_event_duration_secs_listener(count)

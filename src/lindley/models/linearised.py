@@ -55,7 +55,8 @@ def moments(model: Population, theta: np.ndarray, runs: np.ndarray) -> Moments:
 
 
 def _step(model: Population) -> float:
-    return max(_STEP, model.conditional.precision**0.25)
+    """A solver's error is mostly smooth in its inputs, so it calls for only the cube root."""
+    return max(_STEP, model.conditional.precision ** (1 / 3))
 
 
 def _of_plans(array: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -38,6 +38,7 @@ _NODES = {1: (9, 17, 33, 65), 2: (7, 11, 17, 27), 3: (5, 7, 9, 13)}
 _DRAWS = (256, 1024, 4096, 16384)
 LEVELS = 4
 _WIDER = 1.1  # than the normal approximation, for draws
+_ROUNDING = 1e-13  # relative, in the densities of the effects
 _CACHED = 2**16  # numbers in one array
 # The Kullback-Leibler divergence of the nodes' new weights from their first, beyond which they are
 # placed again: a shift by 0.45 standard deviations. At 0.25, skewed effects bias a gain by 0.04.
@@ -236,7 +237,8 @@ class Nodes:
     def scores(self) -> np.ndarray:
         """(units, p): the gradient of each log marginal likelihood, where the nodes are placed."""
         model, size = self.unit.model, self.unit.parameters
-        steps = np.sqrt(model.conditional.precision) * model.scales(self.theta)
+        noise = np.where(self.unit.direct, model.conditional.precision, _ROUNDING)
+        steps = np.sqrt(noise) * model.scales(self.theta)
         near = self.theta[:, None] + steps[:, None] * np.vstack([np.zeros(size), np.eye(size)])
         logs = self.log_marginal(near, np.arange(len(near)))
         return (logs[:, 1:] - logs[:, :1]) / steps

@@ -37,7 +37,7 @@ def read_columns(
         if name in labelled:
             texts = [" ".join(text.split()) for text in sheet.texts(j)]
             if is_summary(texts[-1]) and texts.count(texts[-1]) == 1:
-                raise InputError(f"{sheet.where(len(texts) - 1)} sums up other rows. Remove it.")
+                raise sheet.summary_error(len(texts) - 1)
             labels[name] = [text for text in dict.fromkeys(texts) if not is_missing(text)]
             index = {text: i for i, text in enumerate(labels[name])}
             column = np.array([index.get(text, np.nan) for text in texts], float)

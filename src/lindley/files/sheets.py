@@ -27,6 +27,9 @@ class Sheet:
     decimal_comma: bool = False
     protected: bool = False  # a text file, where `write_table` puts apostrophes before formulas
 
+    def summary_error(self, row: int) -> InputError:
+        return InputError(f"{self.where(row)} sums up other rows. Remove it.")
+
     def where(self, i: int) -> str:
         return f"{self.label}, row {self.rows[i]}"
 

@@ -147,7 +147,7 @@ def _refuse_summaries(sheet: Sheet, times: list[int], data: np.ndarray) -> None:
     if len(data) > 3 and np.count_nonzero(sums) > 1 and np.allclose(data[-1], sums, 1e-4, 0):
         rows.append(len(data) - 1)
     if rows:
-        raise InputError(f"{sheet.where(rows[0])} sums up other rows. Remove it.")
+        raise sheet.summary_error(rows[0])
 
 
 def _refuse_gap_codes(sheet: Sheet, columns: list[int], data: np.ndarray) -> None:

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from lindley.effort import groups as effort
 from lindley.estimators.simulation import Simulation
-from lindley.estimators.units import dimension, simulated_information, simulated_nodes
+from lindley.estimators.units import simulated_information, simulated_nodes
 from lindley.inference.members import LEVELS, Unit
 from lindley.inference.populations import (
     IntegratedUnits,
@@ -67,11 +67,12 @@ class PopulationSimulation(Simulation):
         streams = [self.settings.rng("noise", i) for i in range(start, stop)]
         for plan in self.plans:
             count, values = len(plan.rows), len(plan.runs) * len(model.responses)
-            shape = count, dimension(model, plan) if model.simulated else values
+            unit = Unit(model, plan) if model.simulated else None
+            shape = count, unit.dimension if unit else values
             cube = np.array([rng.random(shape) for rng in streams]).clip(min=1e-16)
-            if model.simulated:
+            if unit:
                 each, cube = theta.repeat(count, axis=0), cube.reshape(-1, shape[1])
-                nodes = simulated_nodes(model, plan, each, self.level, cube)
+                nodes = simulated_nodes(unit, each, self.level, cube)
                 parts.append(IntegratedUnits(plan, nodes))
             else:
                 mean, covariance = linearised.of_plan(model, theta, plan)

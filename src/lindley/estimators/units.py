@@ -11,31 +11,24 @@ from lindley.effort.inference import is_dear
 from lindley.errors import InputError
 from lindley.inference.members import Nodes, Unit
 from lindley.models import linearised
-from lindley.models.population import Plan, Population
+from lindley.models.population import Population
 from lindley.numerics.arrays import in_chunks, power_of_two
 from lindley.priors.rules import uniforms
+from lindley.space.groups import Plan
 
 
-def simulated_nodes(
-    model: Population, plan: Plan, theta: np.ndarray, level: int, cube: np.ndarray
-) -> Nodes:
+def simulated_nodes(unit: Unit, theta: np.ndarray, level: int, cube: np.ndarray) -> Nodes:
     """One unit at each row of theta."""
-    if model.correlations:
+    if unit.model.correlations:
         raise InputError(
             "Correlated noise needs normal responses, and effects that are normal and add to their "
             "means. For this study, use --first-order."
         )
-    if is_dear(model.cost):
+    if is_dear(unit.model.cost):
         raise InputError(
             "Integrating effects takes too many calls of a simulator. Use --first-order."
         )
-    unit = Unit(model, plan)
     return unit.nodes(*unit.simulate(theta, cube), level)
-
-
-def dimension(model: Population, plan: Plan) -> int:
-    """How many random numbers make one unit."""
-    return Unit(model, plan).size + len(plan.runs) * len(model.responses)
 
 
 def simulated_information(
@@ -54,16 +47,15 @@ def simulated_information(
     counts = np.array([plan.weight for plan in plans])
     for plan, count, stream in zip(plans, counts, rng.spawn(len(plans)), strict=True):
         half = max(power_of_two(units * count / counts.sum() / 2), 1)
-        cube = uniforms(2 * half * len(theta), dimension(model, plan), stream)
+        unit = Unit(model, plan)
+        cube = uniforms(2 * half * len(theta), unit.dimension, stream)
         table = np.hstack([theta.repeat(2 * half, axis=0), cube])
 
         def scores(rows: np.ndarray) -> np.ndarray:
             at, own = np.split(rows, [theta.shape[1]], axis=1)
-            return simulated_nodes(model, plan, at, level, own).scores()  # noqa: B023
+            return simulated_nodes(unit, at, level, own).scores()  # noqa: B023
 
-        found = in_chunks(
-            scores, table, effort.units_at_once(unit := Unit(model, plan), unit.node_count(level))
-        )
+        found = in_chunks(scores, table, effort.units_at_once(unit, unit.node_count(level)))
         found = found.reshape(len(theta), 2, half, -1).swapaxes(0, 1)
         total += count * found.mT @ found / half
     return total
@@ -99,10 +91,9 @@ def shrinkage(
     for plan, share in zip(plans, np.divide(counts, sum(counts)), strict=True):
         unit = Unit(model, plan)
         if model.simulated:
-            cube = uniforms(
-                count := max(power_of_two(units * share), 4), dimension(model, plan), rng
-            )
-            nodes = simulated_nodes(model, plan, np.resize(theta, (count, theta.shape[1])), 1, cube)
+            count = max(power_of_two(units * share), 4)
+            cube = uniforms(count, unit.dimension, rng)
+            nodes = simulated_nodes(unit, np.resize(theta, (count, theta.shape[1])), 1, cube)
             each = 1 - nodes.effect_variances().mean(axis=0)
         else:  # the variance of E[z | y] is Z' V^-1 Z
             at = linearised.moments(model, theta, plan.runs)

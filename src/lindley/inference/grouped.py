@@ -29,9 +29,10 @@ from lindley.inference.populations import (
 )
 from lindley.models import linearised
 from lindley.models.families import LogNormal
-from lindley.models.population import Plan, Population
+from lindley.models.population import Population
 from lindley.numerics.arrays import in_chunks
 from lindley.priors.rules import uniforms
+from lindley.space.groups import Plan
 
 _STARTS = 16  # draws of a unit's effects, of which the likeliest starts the climb to their mode
 _CLIMBING = 32  # values of theta at once, at most, in a search for modes

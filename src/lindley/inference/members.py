@@ -27,17 +27,19 @@ from lindley.inference.likelihood import DataSets, Predictor, at_runs
 from lindley.inference.modes import climb
 from lindley.inference.posteriors import Posteriors
 from lindley.models.observation import Observation
-from lindley.models.population import Plan, Population
+from lindley.models.population import Population
 from lindley.numerics.arrays import in_chunks
 from lindley.priors.marginals import Gaussian
 from lindley.priors.prior import Prior
 from lindley.priors.rules import product, uniforms
+from lindley.space.groups import Plan
 
 # Ever finer rules. By the number of effects, nodes along each; and beyond those, draws in all.
 _NODES = {1: (9, 17, 33, 65), 2: (7, 11, 17, 27), 3: (5, 7, 9, 13)}
 _DRAWS = (256, 1024, 4096, 16384)
 LEVELS = 4
 _WIDER = 1.1  # than the normal approximation, for draws
+_STEPS, _NEAR = 12, 0.01  # of the climb to a mode. It may be rough, as it only centres the nodes
 _ROUNDING = 1e-13  # relative, in the densities of the effects
 _CACHED = 2**16  # numbers in one array
 # The Kullback-Leibler divergence of the nodes' new weights from their first, beyond which they are
@@ -91,6 +93,7 @@ class Unit:
         # For each cell and effect, the place of its coordinate among the unit's.
         self.places = np.cumsum(counts) - counts + self.cells[:, model.group_of]
         self.size = int(counts.sum())
+        self.dimension = self.size + len(plan.runs) * len(model.responses)  # uniforms to simulate
         self.chart = _Effects(self.parameters, self.size)
         self.direct = np.isin(model.unknown, list(model.conditional.reads))
 
@@ -123,7 +126,7 @@ class Unit:
         return DataSets(tuple(responses))
 
     def simulate(self, theta: np.ndarray, cube: np.ndarray) -> tuple[np.ndarray, DataSets]:
-        """The points and data of units, from uniforms (units, size + responses * n)."""
+        """The points and data of units, from uniforms (units, dimension)."""
         points = np.hstack([theta, ndtri(cube[:, : self.size])])
         observation = self.predict(self.inputs(points), checked=True)
         pairs = zip(
@@ -147,7 +150,7 @@ class Unit:
         """For each unit, by a climb from its point (units, p + size)."""
         steps = np.full(self.size, self.model.precision)
         posteriors = Posteriors(self.chart, self, data, points, steps)  # type: ignore[arg-type]
-        mode = climb(posteriors, points, np.arange(len(points)), steps=12, near=0.01)
+        mode = climb(posteriors, points, np.arange(len(points)), steps=_STEPS, near=_NEAR)
         (x, log_weights), root = rule(self.size, level), np.linalg.cholesky(mode.curvature)
         nodes = posteriors.shifted(mode.z[:, None], x @ np.linalg.inv(root))
         inputs, z = self.inputs(nodes), nodes[..., self.parameters :]

@@ -12,8 +12,9 @@ from lindley.inference.posteriors import Posteriors, Quadratic, inner
 from lindley.models import linearised
 from lindley.models.families import Family
 from lindley.models.observation import Observation
-from lindley.models.population import Plan, Population
+from lindley.models.population import Population
 from lindley.numerics.arrays import in_chunks
+from lindley.space.groups import Plan
 
 
 class Parameters(Family):

@@ -20,9 +20,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lindley.effort.groups import draws_at_once
-from lindley.models.population import Plan, Population
+from lindley.models.population import Population
 from lindley.numerics.arrays import in_chunks
 from lindley.numerics.kernels import correlation
+from lindley.space.groups import Plan
 from lindley.space.space import row_keys
 
 _STEP = 5e-4  # of central differences. Two are nested, so about the fourth root of the rounding
